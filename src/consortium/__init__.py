@@ -1,0 +1,3 @@
+"""Run tasks on a fleet of machines."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,64 @@
+"""Errors whose message is meant for the user, and is shown without a traceback.
+
+ConsortiumError
+├── InvalidRequestError     the call itself is wrong
+├── NotFoundError
+├── AuthenticationError     no valid token, invite or certificate
+├── PermissionDeniedError
+├── ConflictError           right in itself, but not now or not again
+├── LimitError              past a stated limit, or the disk is full
+├── UnreachableError        the server cannot be reached
+└── ProtocolError           the peer broke the wire protocol
+"""
+
+
+class ConsortiumError(Exception):
+    """`code` names the kind on the wire; `status` is its HTTP status."""
+
+    code = "error"
+    status = 500
+
+
+class InvalidRequestError(ConsortiumError, ValueError):
+    code = "invalid"
+    status = 400
+
+
+class NotFoundError(ConsortiumError):
+    code = "not_found"
+    status = 404
+
+
+class AuthenticationError(ConsortiumError):
+    code = "unauthenticated"
+    status = 401
+
+
+class PermissionDeniedError(ConsortiumError):
+    code = "forbidden"
+    status = 403
+
+
+class ConflictError(ConsortiumError):
+    code = "conflict"
+    status = 409
+
+
+class LimitError(ConsortiumError):
+    code = "limit"
+    status = 429
+
+
+class UnreachableError(ConsortiumError):
+    code = "unreachable"
+    status = 503
+
+
+class ProtocolError(ConsortiumError):
+    code = "protocol"
+    status = 400
+
+
+def error_from_code(code: str, message: str) -> ConsortiumError:
+    kinds = {kind.code: kind for kind in ConsortiumError.__subclasses__() if "code" in vars(kind)}
+    return kinds.get(code, ConsortiumError)(message)
