@@ -1,0 +1,1 @@
+"""Consortium measured beside Salt and OpenSSH, on loopback, in one run."""

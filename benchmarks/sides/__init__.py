@@ -1,0 +1,1 @@
+"""The contestants. Each method named by a row takes one checked sample."""
