@@ -1,0 +1,62 @@
+"""The dialling side of TLS, for agents and API clients."""
+
+import ssl
+import time
+from pathlib import Path
+
+# Agents verify this name whatever address they dial, so a server can move or sit behind NAT.
+SERVER_NAME = "server.consortium.internal"
+
+# Verification results, from OpenSSL's x509_vfy.h.
+_NOT_YET_VALID = 9
+_EXPIRED = 10
+_OTHER_AUTHORITY = {2, 7, 18, 19, 20, 21}
+_WRONG_PURPOSE = 26
+_WRONG_NAME = {62, 64}
+
+
+def client_context(ca_pem: str, identity: Path | None = None) -> ssl.SSLContext:
+    """Trust `ca_pem` alone. `identity` is a PEM file with our own key and certificate."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.verify_flags |= ssl.VERIFY_X509_STRICT
+    context.hostname_checks_common_name = False
+    context.load_verify_locations(cadata=ca_pem)
+    if identity is not None:
+        context.load_cert_chain(identity)
+    return context
+
+
+def explain_tls_error(error: BaseException) -> str:
+    """Why a handshake with the server failed, as a clause to put after a colon."""
+    code = getattr(error, "verify_code", None)
+    reason = getattr(error, "reason", None) or ""
+    clock = time.strftime("this host's clock reads %Y-%m-%d %H:%M UTC", time.gmtime())
+    if code == _NOT_YET_VALID:
+        return (
+            f"the server's certificate is not yet valid, which means clock skew: {clock}; "
+            "correct it or the server's"
+        )
+    if code == _EXPIRED:
+        return (
+            f"the server's certificate has expired, or there is clock skew: {clock}; "
+            "if that is right, restart the server to renew its certificate"
+        )
+    if code in _OTHER_AUTHORITY:
+        return (
+            "the server's certificate comes from a different CA: this is another server, "
+            "its keys were replaced, or a proxy intercepts TLS"
+        )
+    if code == _WRONG_PURPOSE:
+        return "the peer's certificate is not a server's"
+    if code in _WRONG_NAME:
+        return "the server's certificate is not for this address; use one that it advertises"
+    if reason.endswith("ALERT_CERTIFICATE_EXPIRED"):
+        return "this host's certificate has expired by the server's clock; enrol it again"
+    if reason.endswith("ALERT_BAD_CERTIFICATE"):
+        return "the server refused this host's certificate; check the server for clock skew"
+    if reason.endswith("ALERT_UNKNOWN_CA"):
+        return "this host's certificate comes from a different CA than the server's"
+    if reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
+        return "the peer does not speak TLS; check the address and the port"
+    return str(error) or "the peer closed the connection during the TLS handshake"
