@@ -4,6 +4,7 @@ import os
 import platform
 import socket
 import sys
+from functools import cache
 from typing import Any
 
 _SUPPORTED_OSES = {"win32": "WINDOWS", "darwin": "MACOS", "android": "ANDROID", "ios": "IOS"}
@@ -20,6 +21,19 @@ def is_admin() -> bool:
 
         return bool(ctypes.windll.shell32.IsUserAnAdmin())
     return os.geteuid() == 0
+
+
+@cache
+def account_name() -> str:
+    """The account that the agent runs as; its number, if it has no name."""
+    if sys.platform == "win32":
+        return os.getlogin()
+    import pwd
+
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        return str(os.geteuid())
 
 
 def basic_facts() -> dict[str, Any]:

@@ -1,0 +1,89 @@
+"""Sets of real paths: those that a policy lists, and those that are the agent's own.
+
+Tests run once for each file of a tree, so they work on plain strings.
+"""
+
+import os
+import re
+import stat
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+_WILDCARD = re.compile(r"[*?[]")
+_PROCESS_INSIDES = re.compile(
+    r"(?P<mount>.*?)/(?P<id>\d+)(?:/task/\d+)?/(?:mem|environ|fd|fdinfo|map_files)(?:/|$)"
+)
+_ALL_MEMORY = ("/proc/kcore", "/dev/mem", "/dev/kmem")
+
+
+def has_wildcard(pattern: str) -> bool:
+    return _WILDCARD.search(pattern) is not None
+
+
+class ListedPaths:
+    """Files, folders and globs. A folder, listed or matched, covers all that is below it."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self._patterns: list[tuple[str, tuple[str, ...]]] = []
+        for pattern in patterns:
+            parts = Path(os.path.normcase(pattern)).parts
+            fixed = next((at for at, part in enumerate(parts) if has_wildcard(part)), len(parts))
+            self._patterns.append((_prefix(os.path.realpath(Path(*parts[:fixed]))), parts[fixed:]))
+
+    def covers(self, real_path: str) -> bool:
+        path = _prefix(real_path)
+        for root, globs in self._patterns:
+            if path.startswith(root):
+                names = path[len(root) :].split(os.sep)[:-1]  # noqa: PTH206
+                if len(names) >= len(globs) and all(map(fnmatchcase, names, globs)):
+                    return True
+        return False
+
+
+class OwnFiles:
+    """The agent's folder and memory, by whatever road they are reached."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = os.path.realpath(folder)
+        self._folder_status = folder.stat()
+        # The owner may keep the policy or the key elsewhere, behind a link.
+        linked = [os.path.realpath(entry) for entry in folder.iterdir() if entry.is_symlink()]
+        # Replacing a link on the way here would hand the next start another folder.
+        on_the_way = [
+            str(step.parent.resolve() / step.name)
+            for step in (folder, *folder.parents)
+            if step.is_symlink()
+        ]
+        self._roots = tuple(map(_prefix, (self._folder, *linked, *on_the_way, *_ALL_MEMORY)))
+
+    def holds_path(self, real_path: str) -> bool:
+        if _prefix(real_path).startswith(self._roots):
+            return True
+        # Each thread has a number of its own under /proc, which may be mounted anywhere.
+        process = _PROCESS_INSIDES.match(real_path)
+        return process is not None and os.access(
+            f"{process['mount']}/self/task/{process['id']}", os.F_OK
+        )
+
+    def holds_file(self, real_path: str, status: os.stat_result) -> bool:
+        """Whether this is the folder, or a file in it, behind a hard link or a second mount."""
+        if stat.S_ISDIR(status.st_mode):
+            return os.path.samestat(status, self._folder_status)
+        if status.st_nlink > 1:
+            names = os.listdir(self._folder)  # noqa: PTH208
+        else:
+            names = [real_path.rpartition(os.sep)[2]]
+        return any(is_same_file(self._folder + os.sep + name, status) for name in names)
+
+
+def is_same_file(path: str, status: os.stat_result) -> bool:
+    try:
+        return os.path.samestat(os.stat(path), status)  # noqa: PTH116
+    except FileNotFoundError:
+        return False
+
+
+def _prefix(path: str) -> str:
+    """With a closing separator, so that /var/log does not cover /var/logins."""
+    return os.path.normcase(path).rstrip(os.sep) + os.sep
