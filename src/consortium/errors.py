@@ -8,7 +8,8 @@ ConsortiumError
 ├── ConflictError           right in itself, but not now or not again
 ├── LimitError              past a stated limit, or the disk is full
 ├── UnreachableError        the server cannot be reached
-└── ProtocolError           the peer broke the wire protocol
+├── ProtocolError           the peer broke the wire protocol
+└── TaskStreamClosedError   the other end of a task has ended
 """
 
 
@@ -57,6 +58,10 @@ class UnreachableError(ConsortiumError):
 class ProtocolError(ConsortiumError):
     code = "protocol"
     status = 400
+
+
+class TaskStreamClosedError(ConsortiumError):
+    pass
 
 
 def error_from_code(code: str, message: str) -> ConsortiumError:

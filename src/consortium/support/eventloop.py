@@ -12,10 +12,9 @@ T = TypeVar("T")
 def run(main: Coroutine[Any, Any, T]) -> T:
     if sys.platform == "win32":
         return asyncio.run(main)
-    else:
-        import uvloop
+    import uvloop
 
-        return uvloop.run(main)
+    return uvloop.run(main)
 
 
 def on_stop_signal(callback: Callable[[], object]) -> None:

@@ -51,7 +51,7 @@ def sync_folder(path: Path) -> None:
 
 
 @contextmanager
-def lock_folder(folder: Path, program: str) -> Iterator[None]:
+def lock_folder(folder: Path, program: str, patience: float = 0) -> Iterator[None]:
     """Hold `folder` for this process alone. The system frees it however the process ends."""
     from filelock import FileLock, Timeout
 
@@ -59,7 +59,7 @@ def lock_folder(folder: Path, program: str) -> Iterator[None]:
     lock = FileLock(folder / "lock", mode=0o600, thread_local=False)
     with explained(f"lock {folder}"):
         try:
-            lock.acquire(blocking=False)
+            lock.acquire(timeout=patience)
         except Timeout:
             raise ConflictError(
                 f"Another {program} is already using {folder}. Stop it, or choose another folder."

@@ -1,0 +1,111 @@
+"""Trading an invite for a certificate.
+
+The first connection is not verified, and only fetches the CA to compare with the invite's
+fingerprint. The invite's secret goes over a second one, verified against that CA.
+"""
+
+import asyncio
+import ssl
+from pathlib import Path
+from typing import Any, TypeVar
+
+from consortium.agent.identity import Identity, save_identity, signing_request
+from consortium.errors import AuthenticationError, ProtocolError, UnreachableError, error_from_code
+from consortium.link.socket import CONNECT_SECONDS, MessageSocket, dial
+from consortium.protocol.frames import FrameDecoder
+from consortium.protocol.invites import Invite, fingerprint
+from consortium.protocol.limits import KIB
+from consortium.protocol.messages import (
+    ENROL_PATH,
+    Authority,
+    Enrol,
+    Enrolled,
+    EnrolmentReply,
+    Refusal,
+)
+from consortium.support.tls import SERVER_NAME, client_context
+
+T = TypeVar("T")
+
+
+class _Exchange(MessageSocket):
+    decoder = FrameDecoder(EnrolmentReply)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._replies: asyncio.Queue[EnrolmentReply | None] = asyncio.Queue()
+
+    def on_message(self, message: Any) -> None:
+        if self._replies.qsize() > 2:
+            raise ProtocolError("too many replies")
+        self._replies.put_nowait(message)
+
+    def on_closed(self) -> None:
+        self._replies.put_nowait(None)
+
+    async def expect(self, kind: type[T]) -> T:
+        try:
+            reply = await asyncio.wait_for(self._replies.get(), CONNECT_SECONDS)
+        except TimeoutError:
+            raise UnreachableError("it did not answer in time") from None
+        if isinstance(reply, Refusal):
+            raise error_from_code(reply.code, reply.reason)
+        if not isinstance(reply, kind):
+            raise UnreachableError(self.fault or "it closed the connection")
+        return reply
+
+
+async def enrol(folder: Path, invite: Invite, name: str, proxy: str | None = None) -> Identity:
+    request = Enrol(invite.secret, name, signing_request(folder))
+    problems = []
+    for address in invite.addresses:
+        try:
+            ca_pem = await _fetch_authority(address, invite, proxy)
+            enrolled = await _ask(address, client_context(ca_pem), proxy, request)
+        except UnreachableError as error:
+            problems.append(f"Cannot reach the server at {address}: {error}.")
+            continue
+        return save_identity(
+            folder,
+            agent_id=enrolled.agent_id,
+            name=enrolled.name,
+            addresses=invite.addresses,
+            proxy=proxy,
+            ca_pem=ca_pem,
+            certificate_pem=enrolled.certificate,
+        )
+    raise UnreachableError(" ".join(problems))
+
+
+async def _fetch_authority(address: str, invite: Invite, proxy: str | None) -> str:
+    unverified = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    unverified.check_hostname = False
+    unverified.verify_mode = ssl.CERT_NONE
+    exchange = await _connect(address, unverified, proxy)
+    try:
+        ca_pem = (await exchange.expect(Authority)).certificate
+    finally:
+        exchange.close()
+    if fingerprint(ca_pem) != invite.ca_fingerprint:
+        raise AuthenticationError(
+            f"The server at {address} is not the one that made this invite: its CA has another "
+            "fingerprint. The invite was not sent to it."
+        )
+    return ca_pem
+
+
+async def _ask(address: str, context: ssl.SSLContext, proxy: str | None, ask: Enrol) -> Enrolled:
+    exchange = await _connect(address, context, proxy)
+    try:
+        await exchange.expect(Authority)
+        exchange.send(ask)
+        return await exchange.expect(Enrolled)
+    finally:
+        exchange.close()
+
+
+async def _connect(address: str, context: ssl.SSLContext, proxy: str | None) -> _Exchange:
+    url = f"wss://{address}{ENROL_PATH}"
+    return await dial(
+        _Exchange(), url, context, max_frame=64 * KIB, server_hostname=SERVER_NAME, proxy=proxy
+    )

@@ -1,0 +1,156 @@
+"""The agent's one connection: it dials out, and dials again whenever the link is lost."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+from picows import WSFrame, WSTransport
+
+from consortium import __version__
+from consortium.agent.identity import Identity
+from consortium.agent.runtime import Runtime
+from consortium.agent.system.host import basic_facts, host_os, is_admin
+from consortium.errors import ConsortiumError, UnreachableError, error_from_code
+from consortium.link.socket import HEARTBEAT_SECONDS, MessageSocket, dial
+from consortium.protocol.data import encode_data
+from consortium.protocol.frames import FrameDecoder
+from consortium.protocol.limits import MAX_FRAME
+from consortium.protocol.messages import LINK_PATH, FromServer, Hello, Refusal, Status, Welcome
+from consortium.support.backoff import retry_delay
+from consortium.support.display import printable
+from consortium.support.tls import SERVER_NAME
+
+FIRST_RETRY_SECONDS = 0.25
+LONGEST_RETRY_SECONDS = 10.0
+_POLICY_POLL_SECONDS = 2.0
+# A link that dies sooner than this counts as a failure, so that a fault cannot become a storm.
+_STEADY_SECONDS = 1.0
+
+log = logging.getLogger("consortium.agent")
+
+
+class _Link(MessageSocket):
+    decoder = FrameDecoder(FromServer)
+
+    def __init__(self, runtime: Runtime, welcomed: Callable[[], None]) -> None:
+        super().__init__()
+        self.lost = asyncio.Event()
+        self.refusal: ConsortiumError | None = None
+        self._runtime = runtime
+        self._welcomed = welcomed
+        self._dispatch = {**runtime.dispatch, Welcome: self._on_welcome, Refusal: self._on_refusal}
+
+    def on_ws_frame(self, transport: WSTransport, frame: WSFrame) -> None:
+        super().on_ws_frame(transport, frame)
+        self._runtime.journal.sync()
+
+    def on_message(self, message: Any) -> None:
+        self._dispatch[type(message)](message)
+
+    def on_closed(self) -> None:
+        self._runtime.link_lost()
+        self.lost.set()
+
+    def _on_welcome(self, _: Welcome) -> None:
+        self._runtime.socket = self
+        self._welcomed()
+
+    def _on_refusal(self, refusal: Refusal) -> None:
+        self.refusal = error_from_code(refusal.code, refusal.reason)
+
+
+class Uplink:
+    def __init__(
+        self,
+        identity: Identity,
+        runtime: Runtime,
+        report: Callable[[bool, str], None],
+        heartbeat: float = HEARTBEAT_SECONDS,
+    ) -> None:
+        """`report` hears whether the link is up, and to where or why not, at each change."""
+        self.accepting = True
+        self._identity = identity
+        self._runtime = runtime
+        self._report = report
+        self._heartbeat = heartbeat
+        self._instance = secrets.token_hex(16)
+        self._link: _Link | None = None
+        self._told: Status | None = None
+        self._state: tuple[bool, str] | None = None
+
+    async def run(self) -> None:
+        """Keep the link up until cancelled."""
+        loop = asyncio.get_running_loop()
+        addresses = self._identity.addresses
+        failures = 0
+        while True:
+            address = addresses[failures % len(addresses)]
+            started = loop.time()
+            try:
+                await self._serve(address)
+            except UnreachableError as error:
+                self._set_state(False, f"cannot reach {address}: {error}")
+            except ConsortiumError as error:
+                self._set_state(False, f"{address} refused this agent: {error}")
+            else:
+                if loop.time() - started > _STEADY_SECONDS:
+                    failures = 0
+            await asyncio.sleep(
+                retry_delay(failures, first=FIRST_RETRY_SECONDS, longest=LONGEST_RETRY_SECONDS)
+            )
+            failures += 1
+
+    def tell_status(self) -> None:
+        if self._link and (status := self._status()) != self._told:
+            self._told = status
+            self._link.send(status)
+
+    async def _serve(self, address: str) -> None:
+        link = _Link(self._runtime, lambda: self._set_state(True, f"connected to {address}"))
+        try:
+            await dial(
+                link,
+                f"wss://{address}{LINK_PATH}",
+                self._identity.tls_context(),
+                max_frame=MAX_FRAME,
+                heartbeat=self._heartbeat,
+                server_hostname=SERVER_NAME,
+                proxy=self._identity.proxy,
+            )
+            self._link = link
+            link.send(self._hello())
+            while not link.lost.is_set():
+                try:
+                    await asyncio.wait_for(link.lost.wait(), _POLICY_POLL_SECONDS)
+                except TimeoutError:
+                    self.tell_status()
+        finally:
+            self._link = None
+            link.close()
+        if link.refusal:
+            raise link.refusal
+        self._set_state(False, f"lost the link to {address}: {link.fault or 'it was closed'}")
+
+    def _hello(self) -> Hello:
+        self._told = self._status()
+        return Hello(
+            instance=self._instance,
+            mark=self._runtime.journal.mark,
+            tasks=[line.describe() for line in self._runtime.lines.values()],
+            status=self._told,
+            version=__version__,
+            os=host_os(),
+            is_admin=is_admin(),
+            facts=encode_data(basic_facts()),
+        )
+
+    def _status(self) -> Status:
+        return Status(self._runtime.policy.allowed(), self.accepting)
+
+    def _set_state(self, linked: bool, detail: str) -> None:
+        if self._state != (linked, detail):
+            self._state = linked, detail
+            log.log(logging.INFO if linked else logging.WARNING, "%s", printable(detail))
+            self._report(linked, detail)

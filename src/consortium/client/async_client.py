@@ -1,0 +1,235 @@
+"""The SDK's logic. `Client` wraps these same methods for code that does not use asyncio."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping, Sequence
+from typing import Any, Self, TypedDict, Unpack
+
+from consortium.client import streams
+from consortium.client.connection import RECONNECT_SECONDS, Connection
+from consortium.protocol import calls, records
+from consortium.protocol.data import encode_data
+from consortium.protocol.limits import MIB
+from consortium.protocol.records import Artifact, Task
+from consortium.protocol.states import TaskState
+from consortium.support.ids import IdSource
+from consortium.support.profile import Profile
+
+Arguments = Mapping[str, Any] | None
+
+
+class SubmitOptions(TypedDict, total=False):
+    timeout: float | None
+    """Seconds that the task may run."""
+    queue_for: float
+    """Seconds that it may wait for an agent that is offline."""
+    idempotency_key: str
+    words: Sequence[str]
+    """Further arguments as `NAME=VALUE` text, read by their declared types."""
+
+
+class AsyncClient:
+    """Connects at the first call. After that, calls outlast a restart of the server.
+
+    A task that does not succeed is returned like any other: look at its `state`. A call that
+    the server refuses raises a `ConsortiumError`.
+    """
+
+    def __init__(self, profile: Profile, *, reconnect_for: float = RECONNECT_SECONDS) -> None:
+        self.profile = profile
+        self._connection = Connection(profile, reconnect_for)
+        self._call = self._connection.call
+        self._keys = IdSource()
+
+    @classmethod
+    def from_profile(
+        cls, path: str | os.PathLike[str] | None = None, *, reconnect_for: float = RECONNECT_SECONDS
+    ) -> Self:
+        """From `path`, else from $CONSORTIUM_PROFILE, else the local server's own profile."""
+        return cls(Profile.load(path), reconnect_for=reconnect_for)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    async def server_info(self) -> records.ServerInfo:
+        return await self._call(calls.GetServerInfo())
+
+    # Tasks.
+
+    async def run(
+        self, agent: str, capability: str, arguments: Arguments = None, **o: Unpack[SubmitOptions]
+    ) -> Task:
+        """Run a task on one agent, and wait for its end."""
+        return (await self._call(self._submission(agent, capability, arguments, True, True, **o)))[
+            0
+        ]
+
+    async def submit(
+        self, agent: str, capability: str, arguments: Arguments = None, **o: Unpack[SubmitOptions]
+    ) -> Task:
+        """Start a task on one agent, and return once it is stored."""
+        call = self._submission(agent, capability, arguments, True, False, **o)
+        return (await self._call(call))[0]
+
+    async def run_many(
+        self, target: str, capability: str, arguments: Arguments = None, **o: Unpack[SubmitOptions]
+    ) -> list[Task]:
+        """Run a task on each agent that `target` matches, and wait for all."""
+        # Waited for one by one, since all their results might not fit in one reply.
+        tasks = await self.submit_many(target, capability, arguments, **o)
+        return await asyncio.gather(*(self.wait(task.id) for task in tasks))
+
+    async def submit_many(
+        self, target: str, capability: str, arguments: Arguments = None, **o: Unpack[SubmitOptions]
+    ) -> list[Task]:
+        return await self._call(self._submission(target, capability, arguments, False, False, **o))
+
+    async def get_task(self, task_id: str) -> Task:
+        return await self._call(calls.GetTask(str(task_id)))
+
+    async def wait(self, task_id: str, timeout: float | None = None) -> Task:
+        """The task once it has ended. Raises TimeoutError, and leaves the task running."""
+        async with asyncio.timeout(timeout):
+            return await self._call(calls.WaitTask(str(task_id)))
+
+    async def cancel(self, task_id: str) -> Task:
+        """Ask a task to stop, and return it as it stands. `wait` tells when it has."""
+        return await self._call(calls.CancelTask(str(task_id)))
+
+    async def list_tasks(
+        self,
+        *,
+        agent: str | None = None,
+        capability: str | None = None,
+        state: TaskState | None = None,
+        before: str | None = None,
+        limit: int = 100,
+    ) -> list[records.TaskSummary]:
+        """Newest first. For the next page, pass the last id as `before`."""
+        return await self._call(calls.ListTasks(agent, capability, state, before, limit))
+
+    async def follow(self, task_id: str) -> AsyncIterator[records.Event]:
+        """A task's events, from its first, until it ends."""
+        async for update in self.watch(task_id, max_output=0):
+            for event in update.events:
+                yield event
+
+    async def watch(self, task_id: str, *, max_output: int = MIB) -> AsyncIterator[records.Update]:
+        """All that a task does, from its start: events, progress, output and new artifacts.
+
+        Only the last update has `task` set. A slow reader delays nobody else.
+        """
+        cursor = records.Cursor()
+        while True:
+            update = await self._call(calls.WatchTask(str(task_id), cursor, max_output))
+            yield update
+            if update.task:
+                return
+            cursor = update.cursor
+
+    async def send_input(
+        self, task_id: str, messages: AsyncIterable[streams.Input] | Iterable[streams.Input]
+    ) -> None:
+        """Feed a task, and return when it has ended. Dicts go as data, and bytes as payloads."""
+        await streams.InputFeed(self._connection, str(task_id)).run(messages)
+
+    # Agents and capabilities.
+
+    async def list_agents(self, target: str | None = None) -> list[records.Agent]:
+        return await self._call(calls.ListAgents(target))
+
+    async def get_agent(self, name: str) -> records.Agent:
+        return await self._call(calls.GetAgent(name))
+
+    async def wait_for_agents(self, target: str, timeout: float = 60) -> list[records.Agent]:
+        """Wait until `target` matches, and all that it matches are online."""
+        return await self._call(calls.WaitAgents(target, timeout))
+
+    async def label_agent(
+        self, name: str, labels: Mapping[str, str] | None = None, *, remove: Sequence[str] = ()
+    ) -> records.Agent:
+        return await self._call(calls.LabelAgent(name, dict(labels or {}), list(remove)))
+
+    async def revoke_agent(self, name: str) -> None:
+        await self._call(calls.RevokeAgent(name))
+
+    async def create_invite(
+        self,
+        *,
+        labels: Mapping[str, str] | None = None,
+        uses: int = 1,
+        ttl: float = 3600,
+        replace: str | None = None,
+    ) -> records.Invite:
+        return await self._call(calls.CreateInvite(dict(labels or {}), uses, ttl, replace))
+
+    async def list_capabilities(self) -> list[records.Capability]:
+        return await self._call(calls.ListCapabilities())
+
+    async def get_capability(self, name: str) -> records.Capability:
+        return await self._call(calls.GetCapability(name))
+
+    # Artifacts.
+
+    async def list_artifacts(self, task_id: str | None = None, limit: int = 100) -> list[Artifact]:
+        return await self._call(calls.ListArtifacts(task_id, limit))
+
+    async def get_artifact(self, artifact_id: str) -> Artifact:
+        return await self._call(calls.GetArtifact(artifact_id))
+
+    async def read_artifact(self, artifact_id: str, offset: int = 0) -> AsyncIterator[bytes]:
+        """Its bytes, following it while it grows. `get_artifact` then says if it is complete."""
+        async for chunk in streams.read_artifact(self._connection, artifact_id, offset):
+            yield chunk
+
+    async def create_artifact(self, name: str) -> Artifact:
+        """An empty artifact for `write_artifact`. A task can read it while it is written."""
+        return await self._call(calls.CreateArtifact(name, self._keys.next()))
+
+    async def write_artifact(
+        self, artifact_id: str, chunks: AsyncIterable[bytes] | Iterable[bytes]
+    ) -> Artifact:
+        """Fill a new artifact and complete it. The server checks its digest against ours."""
+        return await streams.write_artifact(self._connection, artifact_id, chunks)
+
+    async def put_artifact(
+        self, name: str, content: bytes | AsyncIterable[bytes] | Iterable[bytes]
+    ) -> Artifact:
+        chunks = [content] if isinstance(content, bytes) else content
+        return await self.write_artifact((await self.create_artifact(name)).id, chunks)
+
+    async def delete_artifact(self, artifact_id: str) -> None:
+        await self._call(calls.DeleteArtifact(artifact_id))
+
+    def _submission(
+        self,
+        target: str,
+        capability: str,
+        arguments: Arguments,
+        single: bool,
+        wait: bool,
+        *,
+        timeout: float | None = None,
+        queue_for: float = 0,
+        idempotency_key: str | None = None,
+        words: Sequence[str] = (),
+    ) -> calls.Submit:
+        encode_data(arguments)
+        return calls.Submit(
+            target,
+            capability,
+            dict(arguments or ()),
+            list(words),
+            timeout,
+            queue_for,
+            single,
+            wait,
+            key=idempotency_key or self._keys.next(),
+            first_try=not idempotency_key,
+        )

@@ -1,0 +1,175 @@
+"""The SDK's one socket. Calls share it, and those in flight are sent again after a reconnection."""
+
+import asyncio
+import ssl
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from consortium.errors import (
+    ConsortiumError,
+    InvalidRequestError,
+    LimitError,
+    ProtocolError,
+    UnreachableError,
+    error_from_code,
+)
+from consortium.link.socket import MessageSocket, dial
+from consortium.protocol.calls import SOCKET_PATH, Call, RawReply, Request, Submit, result_type
+from consortium.protocol.frames import FrameDecoder
+from consortium.protocol.limits import MAX_FRAME, MAX_REPLY, MIB
+from consortium.support.backoff import retry_delay
+from consortium.support.files import explained
+from consortium.support.profile import Profile
+from consortium.support.tls import client_context
+
+RECONNECT_SECONDS = 300.0
+
+T = TypeVar("T")
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class _Socket(MessageSocket):
+    decoder = FrameDecoder(RawReply)
+
+    def __init__(self, connection: "Connection") -> None:
+        super().__init__()
+        self._connection = connection
+
+    def on_message(self, message: RawReply) -> None:
+        self._connection.on_reply(message)
+
+    def on_closed(self) -> None:
+        self._connection.on_lost(self)
+
+
+class Connection:
+    def __init__(self, profile: Profile, reconnect_for: float) -> None:
+        self._profile = profile
+        self._reconnect_for = reconnect_for
+        self._socket: _Socket | None = None
+        self._dialling: asyncio.Task[None] | None = None
+        self._pending: dict[int, tuple[Call[Any], asyncio.Future[Any]]] = {}
+        self._last_id = 0
+        self._was_connected = False
+
+    async def call(self, call: Call[T]) -> T:
+        self._last_id = call_id = self._last_id + 1
+        reply: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        request = _request(call_id, call)
+        self._pending[call_id] = call, reply
+        if self._socket:
+            self._socket.send(request)
+        else:
+            self._start_dialling()
+        try:
+            return await reply
+        except asyncio.CancelledError:
+            if self._socket and reply.cancelled():
+                # An empty request frees whatever waits on the server for this call.
+                self._socket.send_eventually(Request(call_id, msgspec.Raw(b"\xc0")))
+            raise
+        finally:
+            del self._pending[call_id]
+
+    async def close(self) -> None:
+        socket, self._socket = self._socket, None
+        if socket:
+            socket.close()
+        if self._dialling:
+            self._dialling.cancel()
+        self._fail_all(UnreachableError("The client was closed."))
+        await asyncio.sleep(0)  # Lets the transport finish closing.
+
+    def on_reply(self, message: RawReply) -> None:
+        call, reply = self._pending.get(message.id, (None, None))
+        if call is None or reply is None or reply.done():
+            return
+        try:
+            if message.error:
+                reason = msgspec.msgpack.decode(message.result, type=str)
+                reply.set_exception(error_from_code(message.error, reason))
+            else:
+                reply.set_result(_decoder(call.__class__).decode(message.result))
+        except msgspec.DecodeError as error:
+            reply.set_exception(ProtocolError(f"The server's reply is malformed: {error}"))
+
+    def on_lost(self, socket: _Socket) -> None:
+        if socket is not self._socket:
+            return
+        self._socket = None
+        if socket.fault:
+            self._fail_all(ProtocolError(f"The connection was dropped: {socket.fault}"))
+        for call, _ in self._pending.values():
+            if isinstance(call, Submit):
+                call.first_try = False
+        if self._pending:
+            self._start_dialling()
+
+    def _start_dialling(self) -> None:
+        if self._dialling is None or self._dialling.done():
+            self._dialling = asyncio.create_task(self._connect())
+
+    async def _connect(self) -> None:
+        loop = asyncio.get_running_loop()
+        # A server that was never there is a mistake to report; one that went away may restart.
+        give_up = loop.time() + (self._reconnect_for if self._was_connected else 0)
+        failures = 0
+        while self._pending:
+            try:
+                socket = await self._dial()
+            except UnreachableError as error:
+                if loop.time() >= give_up or isinstance(error.__cause__, ssl.CertificateError):
+                    where = f"Cannot reach the server at {self._profile.url}"
+                    return self._fail_all(UnreachableError(f"{where}: {error}."))
+            except ConsortiumError as error:
+                return self._fail_all(error)
+            else:
+                if socket.transport:
+                    self._socket, self._was_connected = socket, True
+                    for call_id, (call, _) in self._pending.items():
+                        socket.send(_request(call_id, call))
+                    return None
+            await asyncio.sleep(retry_delay(failures, first=0.05, longest=1.0))
+            failures += 1
+        return None
+
+    async def _dial(self) -> _Socket:
+        profile = self._profile
+        with explained(f"read the CA file {profile.ca}"):
+            ca_pem = Path(profile.ca).read_text(encoding="utf-8-sig", errors="replace")
+        try:
+            context = client_context(ca_pem)
+        except (ssl.SSLError, ValueError, TypeError):
+            raise InvalidRequestError(f"{profile.ca} is not a PEM certificate.") from None
+        return await dial(
+            _Socket(self),
+            f"wss{profile.url.removeprefix('https')}{SOCKET_PATH}",
+            context,
+            max_frame=MAX_REPLY,
+            headers={"Authorization": f"Bearer {profile.token}"},
+        )
+
+    def _fail_all(self, error: ConsortiumError) -> None:
+        for _, reply in self._pending.values():
+            if not reply.done():
+                reply.set_exception(error)
+
+
+def _request(call_id: int, call: Call[Any]) -> Request:
+    try:
+        encoded = _encode(call)
+    except UnicodeEncodeError:
+        raise InvalidRequestError("The call holds text that is not valid Unicode.") from None
+    except (TypeError, OverflowError) as error:
+        raise InvalidRequestError(f"The call cannot be sent: {error}") from None
+    if len(encoded) > MAX_FRAME - MIB:
+        raise LimitError(f"The call is too large: the limit is {MAX_FRAME // MIB - 1} MiB.")
+    return Request(call_id, msgspec.Raw(encoded))
+
+
+@cache
+def _decoder(call: Any) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(result_type(call))

@@ -1,0 +1,1 @@
+"""The asyncio drivers of the protocol, shared by both ends of a connection."""

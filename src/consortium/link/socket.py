@@ -1,0 +1,192 @@
+"""A WebSocket that carries typed messages. All that one turn of the loop sends is one frame."""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
+
+import picows
+from picows import WSCloseCode, WSFrame, WSListener, WSMsgType, WSTransport
+
+from consortium.errors import ProtocolError, UnreachableError, error_from_code
+from consortium.protocol.frames import HEADROOM, FrameBuilder, FrameDecoder
+from consortium.protocol.limits import KIB
+from consortium.protocol.messages import VERSION, VERSION_HEADER
+from consortium.support.tls import explain_tls_error
+
+HEARTBEAT_SECONDS = 10.0
+"""A silent peer is pinged after this long, and dropped after as long again."""
+CONNECT_SECONDS = 10.0
+ERROR_HEADER = "Consortium-Error"
+_FULL_FRAME = 64 * KIB
+_LINGER_SECONDS = 0.02
+# Kept small so that a ping waits behind little of a transfer.
+_UNSENT_BYTES = 512 * KIB
+_FAULTS = (WSCloseCode.PROTOCOL_ERROR, WSCloseCode.MESSAGE_TOO_BIG)
+
+
+class MessageSocket(WSListener):
+    decoder: ClassVar[FrameDecoder]
+
+    def __init__(self) -> None:
+        self.transport: WSTransport | None = None
+        self.congested = False
+        self.fault: str | None = None
+        """The breach of protocol for which one end dropped the connection."""
+        self._loop = asyncio.get_running_loop()
+        self._frame = FrameBuilder()
+        self._flush_due = self._lingering = False
+        self._blocked: dict[Callable[[], None], None] = {}
+
+    def on_open(self) -> None:
+        pass
+
+    def on_message(self, message: Any) -> None:
+        """Raise ProtocolError to drop the peer."""
+        raise NotImplementedError
+
+    def on_closed(self) -> None:
+        pass
+
+    def send(self, message: object) -> None:
+        if self._frame.add(message) >= _FULL_FRAME:
+            self.flush()
+        elif not self._flush_due:
+            self._flush_due = True
+            self._loop.call_soon(self.flush)
+
+    def send_eventually(self, message: object) -> None:
+        """Send with the next frame, sparing the peer a wake-up for this message alone."""
+        self._frame.add(message)
+        if not self._lingering:
+            self._lingering = True
+            self._loop.call_later(_LINGER_SECONDS, self._stop_lingering)
+
+    def flush(self) -> None:
+        self._flush_due = False
+        if self._frame.count:
+            frame = self._frame.take()
+            if self.transport and not self.transport.underlying_transport.is_closing():
+                self.transport.send_reuse_external_bytearray(WSMsgType.BINARY, frame, HEADROOM)
+
+    def when_writable(self, callback: Callable[[], None]) -> None:
+        self._blocked[callback] = None
+
+    def close(self, fault: str | None = None) -> None:
+        """Send what is waiting, then close. From here on the peer is no longer heard."""
+        self.flush()
+        if transport := self.transport:
+            code = WSCloseCode.OK if fault is None else WSCloseCode.PROTOCOL_ERROR
+            # A close frame holds 123 bytes of reason.
+            transport.send_close(code, (fault or "").encode("ascii", "replace")[:123])
+            transport.disconnect()
+            self.fault = fault
+            self.on_ws_disconnected(transport)
+
+    def abort(self) -> None:
+        if transport := self.transport:
+            transport.disconnect(graceful=False)
+            self.on_ws_disconnected(transport)
+
+    def on_ws_connected(self, transport: WSTransport) -> None:
+        self.transport = transport
+        transport.underlying_transport.set_write_buffer_limits(_UNSENT_BYTES)
+        if option := getattr(socket, "TCP_NOTSENT_LOWAT", None):
+            tcp = transport.underlying_transport.get_extra_info("socket")
+            tcp.setsockopt(socket.IPPROTO_TCP, option, _UNSENT_BYTES)
+        self.on_open()
+
+    def on_ws_frame(self, transport: WSTransport, frame: WSFrame) -> None:
+        try:
+            if frame.msg_type == WSMsgType.BINARY and frame.fin:
+                for message in self.decoder.decode(frame.get_payload_as_memoryview()):
+                    if self.transport is None:
+                        return
+                    self.on_message(message)
+            elif frame.msg_type == WSMsgType.CLOSE:
+                if frame.get_close_code() in _FAULTS:
+                    self.fault = frame.get_close_message().decode("ascii", "replace")
+                self.abort()
+            elif frame.msg_type != WSMsgType.PONG:
+                raise ProtocolError("a message is malformed: it is not one whole binary frame")
+        except ProtocolError as error:
+            self.close(str(error))
+
+    def on_ws_disconnected(self, transport: WSTransport) -> None:
+        if self.transport is not None:
+            self.transport = None
+            self._blocked.clear()
+            sent = transport.close_handshake.sent if transport.close_handshake else None
+            if sent and sent.code in _FAULTS:
+                self.fault = self.fault or sent.reason
+            self.on_closed()
+
+    def pause_writing(self) -> None:
+        self.congested = True
+
+    def resume_writing(self) -> None:
+        self.congested = False
+        # Later, since this may be called from within a write.
+        self._loop.call_soon(self._serve_blocked)
+
+    def _serve_blocked(self) -> None:
+        while self._blocked and not self.congested:
+            callback = next(iter(self._blocked))
+            del self._blocked[callback]
+            callback()
+
+    def _stop_lingering(self) -> None:
+        self._lingering = False
+        self.flush()
+
+
+def heartbeat_options(seconds: float = HEARTBEAT_SECONDS) -> dict[str, Any]:
+    return {
+        "enable_auto_ping": True,
+        "auto_ping_idle_timeout": seconds,
+        "auto_ping_reply_timeout": seconds,
+    }
+
+
+S = TypeVar("S", bound=MessageSocket)
+
+
+async def dial(
+    listener: S,
+    url: str,
+    context: ssl.SSLContext,
+    *,
+    max_frame: int,
+    headers: dict[str, str] | None = None,
+    heartbeat: float = HEARTBEAT_SECONDS,
+    **options: Any,
+) -> S:
+    """Connect, or raise the server's own refusal or an UnreachableError that names the cause."""
+    try:
+        async with asyncio.timeout(CONNECT_SECONDS):
+            _, connected = await picows.ws_connect(
+                lambda: listener,
+                url,
+                ssl_context=context,
+                extra_headers={VERSION_HEADER: str(VERSION), **(headers or {})},
+                max_frame_size=max_frame,
+                max_redirects=0,
+                websocket_handshake_timeout=None,
+                **heartbeat_options(heartbeat),
+                **options,
+            )
+    except picows.WSHandshakeError as error:
+        if error.response and (refusal := error.response.headers.get(ERROR_HEADER)):
+            code, _, reason = refusal.partition(" ")
+            raise error_from_code(code, reason) from None
+        raise UnreachableError(f"it does not answer as a Consortium server ({error})") from None
+    except ssl.SSLError as error:
+        raise UnreachableError(explain_tls_error(error)) from error
+    except TimeoutError:
+        raise UnreachableError(f"no answer in {CONNECT_SECONDS:.0f} s") from None
+    except Exception as error:  # The proxy library's errors share no base with OSError.
+        raise UnreachableError(str(error) or type(error).__name__) from error
+    if connected is None:
+        raise UnreachableError("it closed the connection during the handshake")
+    return listener

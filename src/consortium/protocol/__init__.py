@@ -1,0 +1,1 @@
+"""What crosses the wire, and the state machines that order it. Nothing here does I/O."""

@@ -1,0 +1,187 @@
+"""The closed set of calls that the API answers, over REST and over the SDK's socket.
+
+Each is safe to repeat, so the SDK can send it again after a lost connection.
+"""
+
+from typing import Annotated, Any, Generic, TypeVar
+
+from msgspec import Meta, Raw, Struct
+
+from consortium.protocol import records
+from consortium.protocol.limits import MIB
+from consortium.protocol.states import TaskState
+
+SOCKET_PATH = "/api/v1/socket"
+MAX_READ = 4 * MIB
+
+Result = TypeVar("Result")
+Text = Annotated[str, Meta(max_length=256)]
+Target = Annotated[str, Meta(min_length=1, max_length=MIB)]
+Seconds = Annotated[float, Meta(ge=0, le=366 * 86400)]
+Offset = Annotated[int, Meta(ge=0, le=2**62)]
+ReadSize = Annotated[int, Meta(ge=0, le=MAX_READ)]
+PageSize = Annotated[int, Meta(ge=1, le=10_000)]
+
+
+class Request(Struct, array_like=True, gc=False):
+    id: int
+    call: Raw
+    """A `Call`; or nil, which withdraws the call of this id."""
+
+
+class Reply(Struct, array_like=True, gc=False):
+    id: int
+    error: str
+    """An error's code, in which case `result` is its message."""
+    result: Any
+
+
+class RawReply(Struct, array_like=True, gc=False):
+    """A `Reply` as the SDK reads it, before it knows which type to expect."""
+
+    id: int
+    error: str
+    result: Raw
+
+
+class Call(Struct, Generic[Result], tag=True, omit_defaults=True, forbid_unknown_fields=True):
+    pass
+
+
+class GetServerInfo(Call[records.ServerInfo]):
+    pass
+
+
+class Submit(Call[list[records.Task]]):
+    target: Target
+    capability: Text
+    arguments: dict[str, Any] = {}
+    words: list[str] = []
+    """Further arguments as `NAME=VALUE` text, read by the declared types."""
+    timeout: Seconds | None = None
+    queue_for: Seconds = 0
+    single: bool = False
+    """Refuse a target that matches several agents."""
+    wait: bool = False
+    key: Text | None = None
+    """Submissions with the same key, from one user, make their tasks once."""
+    first_try: bool = False
+    """The key is new, so the server need not look it up."""
+
+
+class GetTask(Call[records.Task]):
+    task_id: Text
+
+
+class WaitTask(Call[records.Task]):
+    task_id: Text
+    timeout: Seconds | None = None
+
+
+class WatchTask(Call[records.Update]):
+    task_id: Text
+    cursor: records.Cursor
+    max_output: ReadSize = MIB
+    """The most bytes of each stream in one update; 0 leaves output out."""
+
+
+class CancelTask(Call[records.Task]):
+    task_id: Text
+
+
+class ListTasks(Call[list[records.TaskSummary]]):
+    agent: Text | None = None
+    capability: Text | None = None
+    state: TaskState | None = None
+    before: Text | None = None
+    limit: PageSize = 100
+
+
+class InputMessage(Struct, array_like=True, gc=False):
+    data: bytes
+    payload: bytes
+
+
+class SendInput(Call[records.InputPosition]):
+    task_id: Text
+    after: Offset
+    messages: list[InputMessage]
+
+
+class ListAgents(Call[list[records.Agent]]):
+    target: Target | None = None
+
+
+class GetAgent(Call[records.Agent]):
+    name: Text
+
+
+class WaitAgents(Call[list[records.Agent]]):
+    target: Target
+    timeout: Seconds
+
+
+class LabelAgent(Call[records.Agent]):
+    name: Text
+    set: dict[str, str] = {}
+    remove: list[str] = []
+
+
+class RevokeAgent(Call[None]):
+    name: Text
+
+
+class CreateInvite(Call[records.Invite]):
+    labels: dict[str, str] = {}
+    uses: Annotated[int, Meta(ge=1, le=1_000_000)] = 1
+    ttl: Seconds = 3600
+    replace: Text | None = None
+
+
+class ListCapabilities(Call[list[records.Capability]]):
+    pass
+
+
+class GetCapability(Call[records.Capability]):
+    name: Text
+
+
+class ListArtifacts(Call[list[records.Artifact]]):
+    task_id: Text | None = None
+    limit: PageSize = 100
+
+
+class GetArtifact(Call[records.Artifact]):
+    artifact_id: Text
+
+
+class ReadArtifact(Call[bytes]):
+    """Waits for all `size` bytes while the artifact grows, so a short result marks its end."""
+
+    artifact_id: Text
+    offset: Offset
+    size: ReadSize
+
+
+class CreateArtifact(Call[records.Artifact]):
+    name: Text
+    key: Text
+
+
+class AppendArtifact(Call[None]):
+    artifact_id: Text
+    offset: Offset
+    data: bytes
+
+
+class FinishArtifact(Call[records.Artifact]):
+    artifact_id: Text
+    digest: Text | None = None
+
+
+class DeleteArtifact(Call[None]):
+    artifact_id: Text
+
+
+def result_type(call: type[Call[Any]]) -> Any:
+    return call.__orig_bases__[0].__args__[0]  # type: ignore[attr-defined]

@@ -1,0 +1,154 @@
+"""What the API returns: the same records in REST, the SDK and `--json`."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from consortium.protocol.states import TaskState
+
+
+class EventType(StrEnum):
+    SUCCESS = "SUCCESS"
+    INFO = "INFO"
+    FAILURE = "FAILURE"
+    WARNING = "WARNING"
+    ERROR = "ERROR"
+    ARTIFACT = "ARTIFACT"
+
+
+class Event(Struct):
+    type: EventType
+    message: str
+    data: dict[str, Any]
+    time: datetime
+
+
+class Progress(Struct):
+    percent_complete: float | None
+    message: str
+    data: dict[str, Any]
+
+
+class Artifact(Struct):
+    id: str
+    name: str
+    size: int
+    digest: str | None
+    """BLAKE3, in hex. None while the artifact is still being written."""
+    complete: bool
+    """False while it grows, and for good if its writer broke off."""
+    task_id: str | None
+    owner: str
+    created_at: datetime
+
+
+class TaskSummary(Struct):
+    id: str
+    agent: str
+    capability: str
+    state: TaskState
+    message: str
+    submitted_by: str
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class Task(TaskSummary):
+    arguments: dict[str, Any]
+    data: dict[str, Any]
+    progress: Progress | None
+    events: list[Event]
+    artifacts: list[Artifact]
+    traceback: str | None
+
+
+class Output(Struct):
+    """A run of a task's live output."""
+
+    stream: str
+    data: bytes
+
+
+class Cursor(Struct):
+    """How much of a task a watcher has seen."""
+
+    events: int = 0
+    stdout: int = 0
+    stderr: int = 0
+    progress: Progress | None = None
+    state: TaskState | None = None
+    artifacts: int = 0
+
+
+class Update(Struct):
+    """What a task did past a cursor."""
+
+    events: list[Event]
+    output: list[Output]
+    artifacts: list[Artifact]
+    """Those that the task has started to write."""
+    cursor: Cursor
+    task: Task | None
+    """Set in the last update: the task has ended and all its output has been given."""
+
+
+class InputPosition(Struct):
+    received: int
+    durable: int
+    """Messages up to here need never be sent again."""
+    closed: bool
+    """The task has ended."""
+
+
+class Agent(Struct):
+    id: str
+    name: str
+    online: bool
+    last_seen: datetime | None
+    version: str
+    os: str
+    is_admin: bool
+    labels: dict[str, str]
+    facts: dict[str, Any]
+    allowed: list[str]
+    """The handlers that the host's policy allows, as the host last reported."""
+    enrolled_at: datetime
+    conflict: str | None
+    """Set when two machines use this agent's identity."""
+
+
+class Technique(Struct):
+    id: str
+    name: str
+    tactics: list[str]
+    url: str
+
+
+class Capability(Struct):
+    name: str
+    description: str
+    authors: list[str]
+    requires_admin: bool
+    supported_oses: list[str]
+    resumable: bool
+    mitre_attack_techniques: list[Technique]
+    options: dict[str, Any]
+    """The JSON Schema of its arguments."""
+    origin: str
+
+
+class Invite(Struct):
+    token: str
+    expires_at: datetime
+    uses: int
+    labels: dict[str, str]
+
+
+class ServerInfo(Struct):
+    version: str
+    user: str
+    problems: list[str]
+    """Capability files that did not load."""

@@ -1,0 +1,49 @@
+"""A client profile: where the server is, how to recognise it, and a token."""
+
+import os
+from pathlib import Path
+from typing import Self
+from urllib.parse import urlsplit
+
+import msgspec
+
+from consortium.errors import InvalidRequestError, NotFoundError
+from consortium.support.folders import default_server_folder
+from consortium.support.toml_files import read_toml
+
+PROFILE_VARIABLE = "CONSORTIUM_PROFILE"
+ADMIN_PROFILE = "admin.toml"
+
+
+class Profile(msgspec.Struct, forbid_unknown_fields=True):
+    url: str
+    ca: str
+    """The path of the CA's certificate. In a file, a relative one starts at the file's folder."""
+    token: str
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str] | None = None) -> Self:
+        """From `path`, else from $CONSORTIUM_PROFILE, else the local server's own profile."""
+        chosen = path or os.environ.get(PROFILE_VARIABLE)
+        file = Path(chosen).expanduser() if chosen else default_server_folder() / ADMIN_PROFILE
+        if not chosen and not file.exists():
+            raise NotFoundError(
+                f"No profile at {file}. Start a server with `consortium up`, "
+                f"or name a profile with --profile or {PROFILE_VARIABLE}."
+            )
+        profile = read_toml(file, cls)
+        profile.ca = str(file.parent / Path(profile.ca).expanduser())
+        profile.token = profile.token.strip()
+        try:
+            parts = urlsplit(profile.url.strip())
+            if parts.scheme != "https" or not parts.hostname or parts.port == 0:
+                raise ValueError
+        except ValueError:
+            raise InvalidRequestError(f"{file}: url must be like https://HOST:PORT.") from None
+        if not (profile.token.isascii() and profile.token.isprintable()):
+            raise InvalidRequestError(f"{file}: token holds characters that no token has.")
+        profile.url = parts.geturl().rstrip("/")
+        return profile
+
+    def __repr__(self) -> str:
+        return f"Profile(url={self.url!r}, ca={self.ca!r})"
