@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from consortium.agent.policy import PolicyDeniedError, PolicyFile
-from consortium.agent.system.host import account_name
+from consortium.support.system.host import account_name
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 COMMANDS = 'argv = [["systemctl", "restart", "*"], ["cat", "/var/log/*"], ["id", "-u"]]'

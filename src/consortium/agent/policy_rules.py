@@ -8,9 +8,9 @@ from pathlib import Path
 
 from consortium.agent.policy_format import Limits
 from consortium.agent.policy_paths import ListedPaths, OwnFiles, has_wildcard, is_same_file
-from consortium.agent.system.descriptors import real_path
-from consortium.agent.system.host import account_name
 from consortium.errors import ConsortiumError
+from consortium.support.system.descriptors import real_path
+from consortium.support.system.host import account_name
 
 # On Windows a colon would name a stream of another file.
 _NOT_IN_A_NAME = frozenset("/\\:\0" if os.name == "nt" else "/\0")

@@ -11,7 +11,6 @@ from picows import WSFrame, WSTransport
 from consortium import __version__
 from consortium.agent.identity import Identity
 from consortium.agent.runtime import Runtime
-from consortium.agent.system.host import basic_facts, host_os, is_admin
 from consortium.errors import ConsortiumError, UnreachableError, error_from_code
 from consortium.link.socket import HEARTBEAT_SECONDS, MessageSocket, dial
 from consortium.protocol.data import encode_data
@@ -20,6 +19,7 @@ from consortium.protocol.limits import MAX_FRAME
 from consortium.protocol.messages import LINK_PATH, FromServer, Hello, Refusal, Status, Welcome
 from consortium.support.backoff import retry_delay
 from consortium.support.display import printable
+from consortium.support.system.host import basic_facts, host_os, is_admin
 from consortium.support.tls import SERVER_NAME
 
 FIRST_RETRY_SECONDS = 0.25

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from consortium.agent import TaskContext, handler
-from consortium.agent.system.host import basic_facts, json_safe
+from consortium.support.system.host import basic_facts, json_safe
 
 DISK_TIMEOUT_SECONDS = 2.0
 
