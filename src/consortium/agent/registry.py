@@ -44,6 +44,8 @@ class HandlerRegistry:
         for each in handlers:
             if self._handlers.setdefault(each.name, each) is not each:
                 self.problems.append(f"two handlers are named {each.name!r}; the first is used")
+        self.installed = list(self._handlers)
+        """The names of all but the built-in ones."""
         package = importlib.import_module("consortium.handlers")
         self._built_in = {
             module.name: f"{package.__name__}.{module.name}"
@@ -52,11 +54,12 @@ class HandlerRegistry:
         }
 
     @classmethod
-    def load(cls, folders: Sequence[Path]) -> Self:
+    def load(cls, folders: Sequence[Path], given: Iterable[Handler] = ()) -> Self:
         from consortium.support.plugins import load_plugins
 
         plugins, problems = load_plugins(folders, ENTRY_POINT_GROUP)
-        return cls(_handlers_in(value for plugin in plugins for value in plugin.values), problems)
+        loaded = _handlers_in(value for plugin in plugins for value in plugin.values)
+        return cls([*given, *loaded], problems)
 
     def find(self, name: str) -> Handler | None:
         # A built-in is imported at first use, so that an idle agent pays for none.

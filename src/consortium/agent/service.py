@@ -35,12 +35,14 @@ class AgentService:
         drain: float = DRAIN_SECONDS,
         heartbeat: float = HEARTBEAT_SECONDS,
         spool_quota: int = SPOOL_QUOTA,
+        make_uplink: Callable[..., Uplink] = Uplink,
     ) -> None:
         self._folder = folder
         self._handlers = handlers
         self._drain = drain
         self._heartbeat = heartbeat
         self._spool_quota = spool_quota
+        self._make_uplink = make_uplink
         self._stops = 0
         self.runtime: Runtime | None = None
 
@@ -61,7 +63,8 @@ class AgentService:
             for problem in [*self._handlers.problems, runtime.policy.problem()]:
                 if problem:
                     log.error("%s", problem)
-            uplink = Uplink(identity, runtime, partial(write_status, self._folder), self._heartbeat)
+            report = partial(write_status, self._folder)
+            uplink = self._make_uplink(identity, runtime, report, self._heartbeat)
             async with asyncio.TaskGroup() as group:
                 linking = group.create_task(uplink.run())
                 await _until(runtime, lambda: self._stops > 0, None)

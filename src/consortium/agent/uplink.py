@@ -31,7 +31,7 @@ _STEADY_SECONDS = 1.0
 log = logging.getLogger("consortium.agent")
 
 
-class _Link(MessageSocket):
+class Link(MessageSocket):
     decoder = FrameDecoder(FromServer)
 
     def __init__(self, runtime: Runtime, welcomed: Callable[[], None]) -> None:
@@ -76,7 +76,7 @@ class Uplink:
         self._report = report
         self._heartbeat = heartbeat
         self._instance = secrets.token_hex(16)
-        self._link: _Link | None = None
+        self._link: Link | None = None
         self._told: Status | None = None
         self._state: tuple[bool, str] | None = None
 
@@ -97,10 +97,16 @@ class Uplink:
             else:
                 if loop.time() - started > _STEADY_SECONDS:
                     failures = 0
-            await asyncio.sleep(
-                retry_delay(failures, first=FIRST_RETRY_SECONDS, longest=LONGEST_RETRY_SECONDS)
-            )
+            await self.pause_before_retry(failures)
             failures += 1
+
+    def new_link(self, runtime: Runtime, welcomed: Callable[[], None]) -> Link:
+        return Link(runtime, welcomed)
+
+    async def pause_before_retry(self, failures: int) -> None:
+        await asyncio.sleep(
+            retry_delay(failures, first=FIRST_RETRY_SECONDS, longest=LONGEST_RETRY_SECONDS)
+        )
 
     def tell_status(self) -> None:
         if self._link and (status := self._status()) != self._told:
@@ -108,7 +114,9 @@ class Uplink:
             self._link.send(status)
 
     async def _serve(self, address: str) -> None:
-        link = _Link(self._runtime, lambda: self._set_state(True, f"connected to {address}"))
+        link = self.new_link(
+            self._runtime, lambda: self._set_state(True, f"connected to {address}")
+        )
         try:
             await dial(
                 link,
