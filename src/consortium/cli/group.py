@@ -1,0 +1,51 @@
+"""The table of commands. Only the module of the one that is run is imported."""
+
+import gc
+from importlib import import_module
+
+import click
+
+from consortium import __version__
+from consortium.cli.options import profile_option
+from consortium.support.command_line import CONTEXT_SETTINGS
+
+COMMANDS = {
+    "demo": ("local.demo", "Run real tasks on a throwaway server and agent."),
+    "up": ("local.up", "Run a server and one agent on this machine."),
+    "server": ("local.server", "Run the server."),
+    "invite": ("cli.invite", "Print a token that lets a host enrol."),
+    "agents": ("cli.agents", "List, label, wait for and revoke agents."),
+    "capabilities": ("cli.capabilities", "List capabilities, or start a new one."),
+    "run": ("cli.run", "Run a capability on one agent or many."),
+    "exec": ("cli.exec", "Run a command on one agent or many."),
+    "shell": ("cli.shell", "Open a terminal on an agent."),
+    "cp": ("cli.cp", "Copy files to or from agents."),
+    "tasks": ("cli.tasks", "List, show, wait for and cancel tasks."),
+    "artifacts": ("cli.artifacts", "List and fetch the files that tasks stored."),
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            from consortium.support.toml_files import suggest
+
+            ctx.fail(f"No such command {cmd_name!r}.{suggest(cmd_name, COMMANDS)}")
+        command: click.Command = import_module(f"consortium.{COMMANDS[cmd_name][0]}").command
+        gc.freeze()
+        gc.enable()
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+
+@click.group(cls=_LazyGroup, context_settings=CONTEXT_SETTINGS)
+@click.version_option(__version__, message="%(prog)s %(version)s")
+@profile_option
+def consortium() -> None:
+    """Run tasks on a fleet of machines. To see it work: consortium demo"""

@@ -1,0 +1,99 @@
+"""What both programs' command lines share: printing, errors as exit codes, and the log."""
+
+import io
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from consortium.errors import ConsortiumError, InvalidRequestError, NotFoundError
+from consortium.support.display import printable
+from consortium.support.durations import parse_duration
+
+FAILED = 1
+WRONG_CALL = 2
+INTERRUPTED = 130
+
+CONTEXT_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
+
+
+class _Duration(click.ParamType):  # type: ignore[type-arg]  # Not generic in click 8.2.
+    name = "duration"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        try:
+            return parse_duration(str(value))
+        except InvalidRequestError as error:
+            self.fail(f"{error}.", param, ctx)
+
+
+DURATION = _Duration()
+
+
+def run_program(command: click.Command, name: str) -> int:
+    """Run a command line, and return its exit code: the one that the command returned, or 0."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        # click itself leaves quietly when the reader of a pipe has gone.
+        code = command.main(prog_name=name, standalone_mode=False, windows_expand_args=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return WRONG_CALL
+    except click.UsageError as error:
+        path = error.ctx.command_path if error.ctx else name
+        report_error(f"{error.format_message()} See `{path} --help`.")
+        return WRONG_CALL
+    except (ConsortiumError, OSError) as error:
+        report_error(error)
+        return WRONG_CALL if isinstance(error, InvalidRequestError | NotFoundError) else FAILED
+    except click.Abort:
+        return INTERRUPTED
+    return int(code or 0)
+
+
+def say(text: str = "") -> None:
+    """A line on stdout. The caller escapes what came from a host or a user."""
+    click.echo(text)
+
+
+def notice(text: str) -> None:
+    """A line on stderr, escaped."""
+    click.echo(printable(text), err=True)
+
+
+def report_error(error: object) -> None:
+    click.echo(f"{styled('Error:', fg='red')} {printable(str(error))}", err=True)
+
+
+def styled(text: str, **style: Any) -> str:
+    """`click.style`, unless NO_COLOR is set. Printing drops the style off a terminal."""
+    return text if os.environ.get("NO_COLOR") else click.style(text, **style)
+
+
+def print_json(value: object) -> None:
+    """One line, all ASCII, so that it is safe on a terminal too. Bytes become base64."""
+    import json
+
+    import msgspec
+
+    say(json.dumps(msgspec.to_builtins(value)))
+
+
+def set_up_logging(level: int = logging.INFO) -> None:
+    """Log to stderr: our own loggers from `level` up, and libraries' from warnings up."""
+    logging.basicConfig(
+        format="%(asctime)s %(levelname)-7s %(message)s", datefmt="%Y-%m-%d %H:%M:%S"
+    )
+    logging.getLogger("consortium").setLevel(level)
+    # It logs each peer's fault with a traceback. Our own code says which agent was dropped.
+    logging.getLogger("picows").setLevel(logging.CRITICAL)
