@@ -1,0 +1,158 @@
+"""Opened folders, and all that differs by system in handling files.
+
+On POSIX a name is looked up from the folder's descriptor, so a link swapped in on the way leads
+nowhere new. Windows has no such calls: there the open handle keeps the folder from being renamed.
+"""
+
+# ruff: noqa: PTH (pathlib cannot work from a descriptor)
+
+import os
+import shutil
+import stat
+import sys
+from collections.abc import Iterator
+from typing import Protocol, Self
+
+Owner = tuple[int, int]
+"""A user id and a group id."""
+
+
+class Guard(Protocol):
+    """A host's policy, as `task.policy` has it."""
+
+    def check_open(self, fd: int) -> None: ...
+    def check_entry(self, dir_fd: int, name: str) -> None: ...
+
+
+class Unguarded:
+    """The operator's own machine has no policy."""
+
+    def check_open(self, fd: int) -> None:
+        pass
+
+    def check_entry(self, dir_fd: int, name: str) -> None:
+        pass
+
+
+if sys.platform == "win32":
+    import _winapi
+    import msvcrt
+
+    _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_BINARY
+    _SHARE_READ_WRITE, _SHARE_DELETE = 0x3, 0x4
+    _BACKUP_SEMANTICS, _OPEN_REPARSE_POINT = 0x02000000, 0x00200000
+
+    def _open(path: str, dir_fd: int | None, *, folder: bool, follow: bool) -> int:
+        # A file is shared for deletion, so that a log can be rotated while it is read.
+        share = _SHARE_READ_WRITE | (0 if folder else _SHARE_DELETE)
+        flags = _BACKUP_SEMANTICS | (0 if follow else _OPEN_REPARSE_POINT)
+        handle = _winapi.CreateFile(
+            path, _winapi.GENERIC_READ, share, 0, _winapi.OPEN_EXISTING, flags, 0
+        )
+        return msvcrt.open_osfhandle(handle, os.O_RDONLY | os.O_NOINHERIT)
+
+    def kind_of(status: os.stat_result) -> int:
+        """One of `stat.S_IF*`. A junction counts as a link."""
+        is_junction = status.st_reparse_tag == stat.IO_REPARSE_TAG_MOUNT_POINT
+        return stat.S_IFLNK if is_junction else stat.S_IFMT(status.st_mode)
+
+else:
+    _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+
+    def _open(path: str, dir_fd: int | None, *, folder: bool, follow: bool) -> int:
+        # Without O_NONBLOCK, a FIFO swapped in for a file would block for ever.
+        flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
+        flags |= (os.O_DIRECTORY if folder else 0) | (0 if follow else os.O_NOFOLLOW)
+        return os.open(path, flags, dir_fd=dir_fd)
+
+    def kind_of(status: os.stat_result) -> int:
+        """One of `stat.S_IF*`."""
+        return stat.S_IFMT(status.st_mode)
+
+
+CAN_SYNC_ALL = sys.platform == "linux"
+
+
+def open_for_reading(path: str) -> int:
+    return _open(path, None, folder=False, follow=True)
+
+
+class Folder:
+    """No method follows a link in the last step of `name`."""
+
+    def __init__(self, path: str, fd: int | None = None) -> None:
+        self.path = path
+        self.fd = _open(path, None, folder=True, follow=True) if fd is None else fd
+        self._dir_fd = None if sys.platform == "win32" else self.fd
+        self._prefix = os.path.join(path, "") if sys.platform == "win32" else ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self.fd)
+
+    def path_of(self, name: str) -> str:
+        return os.path.join(self.path, name)
+
+    def entries(self) -> Iterator[os.DirEntry[str]]:
+        with os.scandir(self.path if self._dir_fd is None else self._dir_fd) as entries:
+            yield from entries
+
+    def status(self, name: str) -> os.stat_result | None:
+        try:
+            return os.stat(self._prefix + name, dir_fd=self._dir_fd, follow_symlinks=False)
+        except FileNotFoundError:
+            return None
+
+    def enter(self, name: str) -> "Folder":
+        fd = _open(self._prefix + name, self._dir_fd, folder=True, follow=False)
+        return Folder(self.path_of(name), fd)
+
+    def open_file(self, name: str) -> int:
+        return _open(self._prefix + name, self._dir_fd, folder=False, follow=False)
+
+    def read_link(self, name: str) -> str:
+        return os.readlink(self._prefix + name, dir_fd=self._dir_fd)
+
+    def create_file(self, name: str) -> int:
+        return os.open(self._prefix + name, _NEW_FILE, 0o600, dir_fd=self._dir_fd)
+
+    def create_folder(self, name: str) -> None:
+        os.mkdir(self._prefix + name, 0o700, dir_fd=self._dir_fd)
+
+    def create_link(self, name: str, target: str, mtime_ns: int) -> None:
+        os.symlink(target, self._prefix + name, dir_fd=self._dir_fd)
+        if sys.platform != "win32":
+            os.utime(name, ns=(mtime_ns, mtime_ns), dir_fd=self.fd, follow_symlinks=False)
+
+    def give(self, name: str, owner: Owner) -> None:
+        if sys.platform != "win32":
+            os.chown(name, *owner, dir_fd=self.fd, follow_symlinks=False)
+
+    def stamp(self, name: str, fd: int, mode: int | None, mtime_ns: int | None) -> None:
+        """Set the mode and time of `name`, which is open as `fd`."""
+        target = self._prefix + name if sys.platform == "win32" else fd
+        if mtime_ns is not None:
+            os.utime(target, ns=(mtime_ns, mtime_ns))
+        if mode is not None:
+            os.chmod(target, mode)
+
+    def move(self, name: str, into: "Folder") -> None:
+        source, target = self._prefix + name, into._prefix + name
+        os.replace(source, target, src_dir_fd=self._dir_fd, dst_dir_fd=into._dir_fd)
+
+    def remove_tree(self, name: str) -> None:
+        shutil.rmtree(self._prefix + name, ignore_errors=True, dir_fd=self._dir_fd)
+
+    def sync(self) -> None:
+        """Make this folder's list of names durable. Windows has no such call."""
+        if sys.platform != "win32":
+            os.fsync(self.fd)
+
+    def sync_all(self) -> None:
+        """Make the folder's whole file system durable, where CAN_SYNC_ALL."""
+        import ctypes
+
+        if ctypes.CDLL(None, use_errno=True).syncfs(self.fd):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
