@@ -5,26 +5,22 @@ from typing import Any, TypeVar
 
 import click
 
-from consortium.support.command_line import DURATION
+from consortium.errors import InvalidRequestError
+from consortium.support.command_line import DURATION, Parsed
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _PROFILE_KEY = "consortium.profile"
 
 
-class _Pair(click.ParamType):  # type: ignore[type-arg]  # Not generic in click 8.2.
-    name = "key=value"
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> tuple[str, str]:
-        key, equals, text = str(value).partition("=")
-        if not key or not equals:
-            self.fail(f"{value!r} is not KEY=VALUE.", param, ctx)
-        return key, text
+def _parse_pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not key or not equals:
+        raise InvalidRequestError(f"{text!r} is not KEY=VALUE.")
+    return key, value
 
 
-PAIR = _Pair()
+PAIR = Parsed("key=value", _parse_pair)
 
 
 def _remember_profile(ctx: click.Context, _: click.Parameter, path: str | None) -> None:

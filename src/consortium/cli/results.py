@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from consortium.cli.tables import Coloured, state_cell, table_lines
-from consortium.client import Artifact, Event, EventType, Task, TaskState, TaskSummary
+from consortium.client import Artifact, Event, EventType, Progress, Task, TaskState, TaskSummary
 from consortium.support.command_line import print_json, say
 from consortium.support.display import format_size, printable
 from consortium.support.durations import format_duration
@@ -55,6 +55,11 @@ def time_taken(task: TaskSummary) -> str | None:
     if task.started_at and task.finished_at:
         return format_duration((task.finished_at - task.started_at).total_seconds())
     return None
+
+
+def progress_text(progress: Progress) -> str:
+    percent = "" if progress.percent_complete is None else f"{progress.percent_complete:.0f}% "
+    return printable(percent + progress.message).rstrip()
 
 
 def event_line(event: Event) -> str:

@@ -4,6 +4,7 @@ import io
 import logging
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,21 +22,37 @@ CONTEXT_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
+allow_option = click.option(
+    "--allow",
+    metavar="NAME,...",
+    multiple=True,
+    callback=lambda _, __, lists: ",".join(lists).replace(",", " ").split(),
+    help="Handlers to allow besides ping and facts, like exec,download.",
+)
+handlers_option = click.option(
+    "--handlers",
+    "handler_folders",
+    type=FOLDER,
+    multiple=True,
+    help="A folder of your own handlers. Repeatable.",
+)
 
 
-class _Duration(click.ParamType):  # type: ignore[type-arg]  # Not generic in click 8.2.
-    name = "duration"
+class Parsed(click.ParamType):  # type: ignore[type-arg]  # Not generic in click 8.2.
+    """A parameter that `parse` reads, or refuses with an InvalidRequestError."""
 
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> float:
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
-            return parse_duration(str(value))
+            return self._parse(str(value))
         except InvalidRequestError as error:
-            self.fail(f"{error}.", param, ctx)
+            self.fail(f"{str(error).removesuffix('.')}.", param, ctx)
 
 
-DURATION = _Duration()
+DURATION = Parsed("duration", parse_duration)
 
 
 def run_program(command: click.Command, name: str) -> int:

@@ -1,0 +1,3 @@
+from consortium.agent.cli import main
+
+main()

@@ -1,0 +1,301 @@
+"""`consortium-agent`: the commands of the host's owner. Only `enroll` needs the server."""
+
+import json
+import shlex
+import shutil
+import socket
+import sys
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+from consortium import __version__
+from consortium.agent import policy
+from consortium.agent.activity import Entry, read_activity
+from consortium.agent.identity import KEY_FILE, RECORD_FILE, Identity, is_enrolled
+from consortium.agent.journal import JOURNAL_FOLDER
+from consortium.agent.registry import HandlerRegistry
+from consortium.agent.service import DRAIN_SECONDS, AgentService
+from consortium.agent.status import STATUS_FILE, read_status
+from consortium.errors import ConflictError, NotFoundError
+from consortium.link.socket import HEARTBEAT_SECONDS
+from consortium.protocol.invites import MAX_TOKEN_LENGTH, Invite, fingerprint
+from consortium.support import eventloop
+from consortium.support.command_line import (
+    CONTEXT_SETTINGS,
+    DURATION,
+    FOLDER,
+    allow_option,
+    handlers_option,
+    json_option,
+    notice,
+    print_json,
+    run_program,
+    say,
+    set_up_logging,
+)
+from consortium.support.display import printable
+from consortium.support.files import explained, lock_folder, sync_folder
+from consortium.support.folders import default_agent_folder
+
+_STOP_SECONDS = DRAIN_SECONDS + 5
+
+_data_option = click.option(
+    "--data",
+    "folder",
+    type=FOLDER,
+    default=default_agent_folder,
+    help="The agent's folder. Default: consortium/agent in the user's data folder.",
+)
+
+
+def main() -> None:
+    sys.exit(run_program(agent, "consortium-agent"))
+
+
+@click.group(context_settings=CONTEXT_SETTINGS)
+@click.version_option(__version__, message="%(prog)s %(version)s")
+def agent() -> None:
+    """Let a Consortium server run tasks on this host, as far as the host's policy allows."""
+
+
+@agent.command()
+@click.argument("token", required=False)
+@click.option("--token-file", type=click.File("rb"), help="Read the token from a file; - is stdin.")
+@_data_option
+@click.option("--name", default=socket.gethostname, help="The agent's name. Default: the host's.")
+@allow_option
+@click.option(
+    "--policy",
+    "source",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Install this policy.",
+)
+@click.option("--proxy", metavar="URL", help="Reach the server through an HTTP or SOCKS proxy.")
+def enroll(
+    token: str | None,
+    token_file: BinaryIO | None,
+    folder: Path,
+    name: str,
+    allow: list[str],
+    source: Path | None,
+    proxy: str | None,
+) -> None:
+    """Join a server, with a token from `consortium invite`."""
+    from consortium.agent.enrolment import enrol
+
+    if (token is None) == (token_file is None):
+        raise click.UsageError("Give either TOKEN or --token-file.")
+    if allow and source:
+        raise click.UsageError("Give either --allow or --policy.")
+    token_file = sys.stdin.buffer if token == "-" else token_file
+    if token_file:
+        token = token_file.read(2 * MAX_TOKEN_LENGTH).decode("utf-8-sig", "replace")
+    invite = Invite.decode(token or "")
+    if is_enrolled(folder):
+        _report_enrolled(folder, invite, "--allow" if allow else "--policy" if source else None)
+        return
+    path = folder / policy.POLICY_FILE
+    if not (allow or source) and path.exists():
+        source = path
+    # Staged, so that a bad policy spends no invite and a failed enrolment leaves no policy.
+    with tempfile.TemporaryDirectory() as staging:
+        staged = Path(staging, policy.POLICY_FILE)
+        if source:
+            policy.install_policy(staged.parent, source)
+        else:
+            policy.write_policy(staged.parent, allow)
+        with lock_folder(folder, "agent"):
+            identity = eventloop.run(enrol(folder, invite, name, proxy))
+            if source != path:
+                if path.exists() and path.read_bytes() != staged.read_bytes():
+                    notice(f"The earlier policy is now {path.replace(f'{path}.old')}.")
+                policy.install_policy(folder, staged)
+    say(printable(f"Enrolled as {identity.name} with {', '.join(identity.addresses)}."))
+    say(printable(f"Allowed: {', '.join(policy.PolicyFile(folder).allowed())} (in {path})"))
+    warn_of_full_control(folder)
+    say(printable(f"Start it with: consortium-agent start --data {shlex.quote(str(folder))}"))
+
+
+def _report_enrolled(folder: Path, invite: Invite, unapplied: str | None) -> None:
+    identity = Identity.load(folder)
+    if fingerprint(identity.ca_pem) != invite.ca_fingerprint:
+        raise ConflictError(
+            f"{folder} is enrolled with another server, as {identity.name}. Nothing was changed. "
+            "Run `consortium-agent leave` first, or choose another --data."
+        )
+    say(printable(f"Already enrolled as {identity.name}. Nothing was changed."))
+    if unapplied:
+        notice(f"{unapplied} was not applied. Edit {folder / policy.POLICY_FILE} instead.")
+
+
+def warn_of_full_control(folder: Path) -> None:
+    if handlers := policy.grants_full_control(folder):
+        notice(
+            f"Warning: unrestricted {' or '.join(handlers)} gives the server's operators full "
+            "control of this account."
+        )
+
+
+@agent.command()
+@_data_option
+@handlers_option
+@click.option(
+    "--drain",
+    type=DURATION,
+    default=f"{DRAIN_SECONDS:g}s",
+    show_default=True,
+    help="How long running tasks may go on after a signal to stop.",
+)
+@click.option(
+    "--heartbeat",
+    type=DURATION,
+    default=f"{HEARTBEAT_SECONDS:g}s",
+    show_default=True,
+    help="Ping a server that is silent this long; dial again after as long again.",
+)
+def start(folder: Path, handler_folders: tuple[Path, ...], drain: float, heartbeat: float) -> None:
+    """Run the agent in the foreground, until Ctrl-C or SIGTERM."""
+    if heartbeat <= 0:
+        raise click.UsageError("--heartbeat must be more than 0.")
+
+    async def serve() -> None:
+        # The loop calls back only once we wait, and by then the service exists.
+        eventloop.on_stop_signal(lambda: service.stop())
+        handlers = HandlerRegistry.load(handler_folders)
+        service = AgentService(folder, handlers, drain=drain, heartbeat=heartbeat)
+        await service.run()
+
+    set_up_logging()
+    eventloop.run(serve())
+
+
+@agent.command()
+@_data_option
+@json_option
+def status(folder: Path, as_json: bool) -> None:
+    """Show the agent's state and what it allows."""
+    identity = Identity.load(folder)
+    link = read_status(folder)
+    rules = policy.PolicyFile(folder)
+    paused = policy.is_paused(folder)
+    if as_json:
+        print_json(
+            {
+                "name": identity.name,
+                "id": identity.agent_id,
+                "addresses": identity.addresses,
+                "running": link is not None,
+                "pid": link and link.pid,
+                "connected": bool(link and link.connected),
+                "detail": link and link.detail,
+                "paused": paused,
+                "allowed": rules.allowed(),
+                "policy_problem": rules.problem(),
+            }
+        )
+        return
+    fields = {
+        "name": identity.name,
+        "server": ", ".join(identity.addresses),
+        "state": f"running as process {link.pid}, {link.detail}" if link else "not running",
+        "paused": "yes; `consortium-agent resume` ends it" if paused else "no",
+        "allows": ", ".join(rules.allowed()) or "nothing",
+        "policy": rules.problem() or str(folder / policy.POLICY_FILE),
+    }
+    for name, value in fields.items():
+        say(f"{name}:".ljust(9) + printable(value))
+
+
+@agent.command()
+@_data_option
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(min=1),
+    default=50,
+    show_default=True,
+    help="How many of the last entries to show.",
+)
+@json_option
+def log(folder: Path, limit: int, as_json: bool) -> None:
+    """Show what ran on this host, and for whom."""
+    if not folder.is_dir():
+        raise NotFoundError(f"There is no agent's folder at {folder}. Name it with --data.")
+    entries = read_activity(folder, limit)
+    for entry in entries:
+        if as_json:
+            print_json(entry)
+        else:
+            say(_entry_line(entry))
+    if not entries:
+        notice("Nothing has run here.")
+
+
+def _entry_line(entry: Entry) -> str:
+    time = f"{entry.time.astimezone():%Y-%m-%d %H:%M:%S}"
+    what = entry.handler and f"{entry.handler} for {entry.user}"
+    arguments = json.dumps(entry.arguments, ensure_ascii=False) if entry.arguments else ""
+    parts = (time, entry.task_id, f"{entry.event:<8}", what, arguments, entry.message)
+    return printable("  ".join(filter(None, parts)))
+
+
+@agent.command()
+@_data_option
+def pause(folder: Path) -> None:
+    """Deny every new task, until `resume`."""
+    name = Identity.load(folder).name
+    policy.pause(folder)
+    say(f"Paused {printable(name)}: new tasks are denied, and running ones go on.")
+
+
+@agent.command()
+@_data_option
+def resume(folder: Path) -> None:
+    """End a pause."""
+    name = Identity.load(folder).name
+    policy.resume(folder)
+    say(f"Resumed {printable(name)}.")
+
+
+@agent.command()
+@_data_option
+def leave(folder: Path) -> None:
+    """Stop the agent and end this host's enrolment."""
+    if not (is_enrolled(folder) or (folder / KEY_FILE).exists()):
+        raise NotFoundError(f"No agent is enrolled in {folder}.")
+    with ExitStack() as stack:
+        # The first signal lets running tasks finish, and the second ends them.
+        for _ in range(2):
+            _signal_agent(folder)
+            with suppress(ConflictError):
+                stack.enter_context(lock_folder(folder, "agent", patience=_STOP_SECONDS))
+                break
+        else:
+            raise ConflictError(f"The agent on {folder} did not stop. Stop it, then leave again.")
+        with explained(f"remove the enrolment from {folder}"):
+            with suppress(FileNotFoundError):
+                shutil.rmtree(folder / JOURNAL_FOLDER)
+            for name in (RECORD_FILE, KEY_FILE, STATUS_FILE, policy.PAUSE_FILE):
+                (folder / name).unlink(missing_ok=True)
+            sync_folder(folder)
+    say("Left: the agent's identity and journal are removed.")
+    say(printable(f"The activity log and the policy are kept in {folder}."))
+    say("The server lists this agent as offline until `consortium agents revoke`.")
+
+
+def _signal_agent(folder: Path) -> None:
+    import psutil
+
+    if (link := read_status(folder)) and link.pid > 0:
+        with suppress(psutil.Error, FileNotFoundError):
+            process = psutil.Process(link.pid)
+            # A note that is stale, or from inside a container, may name a stranger.
+            held = {file.path for file in process.open_files()}
+            if str((folder / "lock").resolve()) in held:
+                notice(f"Stopping the agent, process {link.pid}.")
+                process.terminate()

@@ -1,0 +1,122 @@
+"""`consortium agents`."""
+
+from collections.abc import Sequence
+
+import click
+
+from consortium.cli.connect import connected
+from consortium.cli.options import PAIR, profile_option
+from consortium.cli.results import data_lines
+from consortium.cli.tables import Coloured, ago, field_lines, local_time, print_list
+from consortium.client import Agent, AsyncClient
+from consortium.support.command_line import DURATION, json_option, notice, print_json, say
+
+
+@click.group("agents")
+@profile_option
+def command() -> None:
+    """List, label, wait for and revoke agents.
+
+    A TARGET is a name, a glob, a comma list, or a label selector like role=web,env!=prod.
+    """
+
+
+@command.command("list")
+@click.argument("target", required=False)
+@json_option
+@connected
+async def list_agents(client: AsyncClient, target: str | None, as_json: bool) -> None:
+    """List all agents, or those that TARGET matches."""
+    _print_agents(await client.list_agents(target), as_json)
+
+
+@command.command()
+@click.argument("name")
+@json_option
+@connected
+async def show(client: AsyncClient, name: str, as_json: bool) -> None:
+    """Show one agent, what its host allows, and its facts."""
+    agent = await client.get_agent(name)
+    if as_json:
+        print_json(agent)
+        return
+    fields = {
+        "name": agent.name,
+        "id": agent.id,
+        "status": _status(agent),
+        "conflict": agent.conflict,
+        "last seen": local_time(agent.last_seen),
+        "enrolled": local_time(agent.enrolled_at),
+        "version": agent.version,
+        "os": agent.os,
+        "privileged": "yes" if agent.is_admin else "no",
+        "labels": _labels(agent),
+        "allows": ", ".join(agent.allowed),
+    }
+    facts = data_lines({"facts": agent.facts}) if agent.facts else []
+    say("\n".join([*field_lines(fields), *facts]))
+
+
+@command.command()
+@click.argument("name")
+@click.argument("labels", type=PAIR, nargs=-1, metavar="[KEY=VALUE]...")
+@click.option("--remove", metavar="KEY", multiple=True, help="Take a label off.")
+@json_option
+@connected
+async def label(
+    client: AsyncClient,
+    name: str,
+    labels: tuple[tuple[str, str], ...],
+    remove: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Set or remove an agent's labels."""
+    if not labels and not remove:
+        raise click.UsageError("Give KEY=VALUE or --remove KEY.")
+    _print_agents([await client.label_agent(name, dict(labels), remove=remove)], as_json)
+
+
+@command.command()
+@click.argument("target")
+@click.option("--timeout", type=DURATION, default="60s", show_default=True, help="When to give up.")
+@json_option
+@connected
+async def wait(client: AsyncClient, target: str, timeout: float, as_json: bool) -> None:
+    """Wait until TARGET matches, and all that it matches are online."""
+    _print_agents(await client.wait_for_agents(target, timeout), as_json)
+
+
+@command.command()
+@click.argument("name")
+@connected
+async def revoke(client: AsyncClient, name: str) -> None:
+    """Shut an agent out for good. Its host needs a new invite to come back."""
+    await client.revoke_agent(name)
+    notice(f"Revoked {name}.")
+
+
+def _print_agents(agents: Sequence[Agent], as_json: bool) -> None:
+    print_list(
+        agents,
+        as_json,
+        ("NAME", "STATUS", "LAST SEEN", "OS", "VERSION", "LABELS"),
+        lambda a: (a.name, _status(a), _last_seen(a), a.os, a.version, _labels(a)),
+        if_empty="No agents yet. `consortium invite` prints a token to enrol one.",
+    )
+    for agent in agents:
+        if agent.conflict:
+            notice(f"{agent.name}: {agent.conflict}")
+
+
+def _status(agent: Agent) -> Coloured:
+    return Coloured("online", "green") if agent.online else Coloured("offline", "red")
+
+
+def _last_seen(agent: Agent) -> str:
+    if agent.online:
+        return "now"
+    return ago(agent.last_seen) if agent.last_seen else "never"
+
+
+def _labels(agent: Agent) -> str:
+    return ",".join(f"{key}={value}" for key, value in sorted(agent.labels.items()))

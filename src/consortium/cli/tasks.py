@@ -1,0 +1,135 @@
+"""`consortium tasks`."""
+
+import click
+
+from consortium.cli.connect import connected
+from consortium.cli.options import profile_option
+from consortium.cli.results import artifact_line, data_lines, event_line, progress_text, time_taken
+from consortium.cli.tables import field_lines, local_time, print_list, state_cell
+from consortium.cli.watch import exit_code
+from consortium.client import AsyncClient, Task, TaskState, TaskSummary
+from consortium.errors import ConflictError, ConsortiumError
+from consortium.support.command_line import DURATION, json_option, print_json, say
+from consortium.support.display import printable
+from consortium.support.durations import format_duration
+
+_LISTED_MESSAGE = 60
+
+
+@click.group("tasks")
+@profile_option
+def command() -> None:
+    """List, show, wait for and cancel tasks."""
+
+
+@command.command("list")
+@click.option("--agent", metavar="NAME", help="Only this agent's.")
+@click.option("--capability", metavar="NAME", help="Only this capability's.")
+@click.option(
+    "--state",
+    type=click.Choice([state.value for state in TaskState]),
+    metavar="STATE",
+    help="Only those in this state, like running or failed.",
+)
+@click.option(
+    "--limit", type=click.IntRange(min=1), default=100, show_default=True, help="The most to list."
+)
+@click.option("--before", metavar="ID", help="Only those older than this task: the next page.")
+@json_option
+@connected
+async def list_tasks(
+    client: AsyncClient,
+    agent: str | None,
+    capability: str | None,
+    state: str | None,
+    limit: int,
+    before: str | None,
+    as_json: bool,
+) -> None:
+    """List tasks, newest first."""
+    tasks = await client.list_tasks(
+        agent=agent,
+        capability=capability,
+        state=TaskState(state) if state else None,
+        before=before,
+        limit=limit,
+    )
+    headers = ("ID", "CREATED", "AGENT", "CAPABILITY", "STATE", "MESSAGE")
+    print_list(tasks, as_json, headers, _row, if_empty="No tasks.")
+
+
+@command.command()
+@click.argument("task_id", metavar="ID")
+@json_option
+@connected
+async def show(client: AsyncClient, task_id: str, as_json: bool) -> None:
+    """Show a task as it stands: result, events, artifacts and any traceback."""
+    _print_task(await client.get_task(task_id), as_json)
+
+
+@command.command()
+@click.argument("task_id", metavar="ID")
+@click.option("--timeout", type=DURATION, help="When to give up. The task goes on.")
+@json_option
+@connected
+async def wait(client: AsyncClient, task_id: str, timeout: float | None, as_json: bool) -> int:
+    """Wait for a task's end and show it. Exits 0 only if it succeeded."""
+    try:
+        task = await client.wait(task_id, timeout)
+    except TimeoutError:
+        waited = format_duration(timeout or 0)
+        raise ConsortiumError(f"Task {task_id} has not ended after {waited}. It goes on.") from None
+    _print_task(task, as_json)
+    return exit_code([task])
+
+
+@command.command()
+@click.argument("task_id", metavar="ID")
+@json_option
+@connected
+async def cancel(client: AsyncClient, task_id: str, as_json: bool) -> None:
+    """Cancel a task, and wait until it has stopped. Exits 1 if it ended in another way."""
+    await client.cancel(task_id)
+    task = await client.wait(task_id)
+    if as_json:
+        print_json(task)
+    if task.state is not TaskState.CANCELLED:
+        raise ConflictError(f"Task {task.id} was not cancelled: it ended {task.state}.")
+    if not as_json:
+        say(printable(f"Cancelled {task.capability} on {task.agent}."))
+
+
+def _row(task: TaskSummary) -> tuple[object, ...]:
+    message = task.message
+    if len(message) > _LISTED_MESSAGE:
+        message = message[: _LISTED_MESSAGE - 3] + "..."
+    created = local_time(task.created_at)
+    return task.id, created, task.agent, task.capability, state_cell(task.state), message
+
+
+def _print_task(task: Task, as_json: bool) -> None:
+    if as_json:
+        print_json(task)
+        return
+    fields = {
+        "id": task.id,
+        "agent": task.agent,
+        "capability": task.capability,
+        "state": state_cell(task.state),
+        "message": task.message,
+        "progress": task.progress and progress_text(task.progress),
+        "submitted": f"{local_time(task.created_at)} by {task.submitted_by}",
+        "took": time_taken(task),
+    }
+    sections = {
+        "arguments": data_lines(task.arguments),
+        "events": [f"{local_time(event.time)}  {event_line(event)}" for event in task.events],
+        "data": data_lines(task.data),
+        "artifacts": [artifact_line(artifact) for artifact in task.artifacts],
+        "traceback": printable(task.traceback or "", keep_newlines=True).splitlines(),
+    }
+    lines = field_lines(fields)
+    for title, body in sections.items():
+        if body:
+            lines += [f"{title}:", *(f"  {line}" for line in body)]
+    say("\n".join(lines))
