@@ -125,9 +125,9 @@ class ServerProcess(Program):
 
 
 class AgentProcess(Program):
-    @property
-    def name(self):
-        return self.folder.name
+    def __init__(self, fleet, folder, args, name):
+        super().__init__(fleet, folder, args)
+        self.name = name
 
     def is_ready(self):
         # The server may still count a killed predecessor as online.
@@ -185,8 +185,7 @@ class Fleet:
         listen = ["--listen", self.api_address, "--agent-listen", self.agent_address]
         command = [SCRIPTS / "consortium", "server", "--data", folder, *listen, *args]
         self.server = ServerProcess(self, folder, command)
-        self._cleanup.callback(self.server.close)
-        return self.server.start()
+        return self.start(self.server)
 
     def add_agent(self, name, allow=(), handlers=None, labels=None, args=()):
         """Enrol and start an agent, and wait until it is online. `args` go to `start`."""
@@ -200,9 +199,12 @@ class Fleet:
         assert enrolled.returncode == 0, enrolled.stderr.decode()
         loading = ["--handlers", handlers] if handlers else []
         command = [SCRIPTS / "consortium-agent", "start", "--data", folder, *loading, *args]
-        self.agents[name] = agent = AgentProcess(self, folder, command)
-        self._cleanup.callback(agent.close)
-        return agent.start()
+        self.agents[name] = AgentProcess(self, folder, command, name)
+        return self.start(self.agents[name])
+
+    def start(self, program):
+        self._cleanup.callback(program.close)
+        return program.start()
 
     def client(self):
         """The administrator's blocking client. It is shared, and closes with the fleet."""
