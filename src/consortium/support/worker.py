@@ -30,9 +30,12 @@ class Worker:
     def _work(self) -> None:
         while entry := self._jobs.get():
             job, done = entry
+            failure = None
             try:
                 job()
             except Exception as error:  # Handed to the submitter.
-                self._loop.call_soon_threadsafe(done, error)
-            else:
-                self._loop.call_soon_threadsafe(done, None)
+                failure = error
+            try:
+                self._loop.call_soon_threadsafe(done, failure)
+            except RuntimeError:  # The loop closed while the job was blocked.
+                return

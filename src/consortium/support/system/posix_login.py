@@ -1,0 +1,155 @@
+"""Starts a process in the state that a login would give it, whatever the agent's own is."""
+
+# ruff: noqa: E402 (the assertion tells mypy to skip the rest on other systems)
+import sys
+
+assert sys.platform != "win32"
+
+import asyncio
+import errno
+import os
+import pwd
+import resource
+import signal
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from consortium.errors import ConsortiumError, NotFoundError, PermissionDeniedError
+from consortium.support.system.child import ProgramError, working_folder
+from consortium.support.system.host import account_name
+
+SHELL = "/bin/sh"
+DESCRIPTOR_LIMIT = 1024
+UMASK = 0o022
+
+_PATH = (
+    *("/opt/homebrew/bin", "/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"),
+    *("/sbin", "/bin", "/snap/bin", "/run/current-system/sw/bin"),
+)
+_INHERITED = ("LANG", "LC_ALL", "TZ")
+# What `Popen` could do only with a `preexec_fn`, which is unsafe beside threads: take the
+# terminal, lower the limit, and enter the folder with the user's rights and not the agent's.
+_PREPARE = '[ -z "$1" ] || exec <>"$1"; ulimit -Sn "$2"; cd "$3" || exit 126; shift 3; exec "$@"'
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    uid: int
+    gid: int
+    groups: list[int] | None
+    """None for the agent's own account, which needs no change of user."""
+    shell: str
+    env: dict[str, str]
+
+
+async def find_account(user: str | None) -> Account:
+    if user is None or user == account_name():
+        return _own_account()
+    # The lookup may go over the network.
+    return await asyncio.to_thread(_other_account, user)
+
+
+def spawn(
+    argv: Sequence[str],
+    account: Account,
+    stdio: tuple[int, int, int],
+    *,
+    cwd: str | None = None,
+    env: Mapping[str, str],
+    terminal: str = "",
+) -> "subprocess.Popen[bytes]":
+    """Start `argv` as the leader of a new session."""
+    _stop_passing_signals_on()
+    home = account.env["HOME"]
+    folder = working_folder(home if os.access(home, os.X_OK) else "/", cwd)
+    switches = account.groups is not None
+
+    def start(words: Sequence[str]) -> "subprocess.Popen[bytes]":
+        return subprocess.Popen(
+            words,
+            stdin=stdio[0],
+            stdout=stdio[1],
+            stderr=stdio[2],
+            cwd=folder,
+            env={**account.env, **env},
+            start_new_session=True,
+            umask=UMASK,
+            user=account.uid if switches else None,
+            group=account.gid if switches else None,
+            extra_groups=account.groups,
+        )
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    limit = min(soft, DESCRIPTOR_LIMIT)
+    try:
+        # The quick way lowers the agent's own limit for an instant, so it needs room below that.
+        if not (switches or terminal) and max(stdio) < DESCRIPTOR_LIMIT // 2:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+            try:
+                return start(argv)
+            except OSError as error:
+                if error.errno != errno.EMFILE:
+                    raise
+            finally:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+        return start([SHELL, "-c", _PREPARE, "sh", terminal, str(limit), folder, *argv])
+    except OSError as error:
+        if error.filename == folder and not (Path(folder).is_dir() and os.access(folder, os.X_OK)):
+            raise ConsortiumError(
+                f"Cannot enter the folder {folder!r:.500}: {error.strerror}."
+            ) from None
+        raise ProgramError(argv[0], error) from None
+
+
+@cache
+def _own_account() -> Account:
+    try:
+        entry = pwd.getpwuid(os.geteuid())
+    except KeyError:
+        # A container may run as a bare number.
+        entry = pwd.struct_passwd((account_name(), "", os.geteuid(), os.getegid(), "", "/", ""))
+    return _account(entry, None)
+
+
+def _other_account(user: str) -> Account:
+    try:
+        entry = pwd.getpwnam(user)
+    except KeyError:
+        raise NotFoundError(f"This host has no user {user!r:.200}.") from None
+    if os.geteuid() != 0:
+        raise PermissionDeniedError(
+            f"Cannot become {user!r}: the agent runs as {account_name()!r}, not as root."
+        )
+    return _account(entry, os.getgrouplist(user, entry.pw_gid))
+
+
+def _account(entry: pwd.struct_passwd, groups: list[int] | None) -> Account:
+    # A service account has no shell of its own. The host's policy says whether it gets one.
+    shell = SHELL if Path(entry.pw_shell).name in ("", "nologin", "false") else entry.pw_shell
+    env = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {
+        "HOME": entry.pw_dir or "/",
+        "USER": entry.pw_name,
+        "LOGNAME": entry.pw_name,
+        "SHELL": shell,
+        "PATH": ":".join(filter(os.path.isdir, _PATH)),
+    }
+    return Account(entry.pw_uid, entry.pw_gid, groups, shell, env)
+
+
+@cache
+def _stop_passing_signals_on() -> None:
+    """An ignored or blocked signal, as `nohup` or `&` leaves it, is inherited through `exec`.
+
+    A caught one is not, so catching it and doing nothing serves the agent and its children both.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        return
+    # `Popen` itself restores the two that Python ignores.
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
