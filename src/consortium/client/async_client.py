@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypedDict, Unpack
 
 from consortium.client import streams
@@ -193,10 +193,17 @@ class AsyncClient:
         return await self._call(calls.CreateArtifact(name, self._keys.next()))
 
     async def write_artifact(
-        self, artifact_id: str, chunks: AsyncIterable[bytes] | Iterable[bytes]
+        self,
+        artifact_id: str,
+        chunks: AsyncIterable[bytes] | Iterable[bytes],
+        *,
+        digest: Callable[[], str] | None = None,
     ) -> Artifact:
-        """Fill a new artifact and complete it. The server checks its digest against ours."""
-        return await streams.write_artifact(self._connection, artifact_id, chunks)
+        """Fill a new artifact and complete it. The server checks its digest against ours.
+
+        If you hash the chunks yourself, pass a `digest` that gives their BLAKE3 at the end.
+        """
+        return await streams.write_artifact(self._connection, artifact_id, chunks, digest)
 
     async def put_artifact(
         self, name: str, content: bytes | AsyncIterable[bytes] | Iterable[bytes]

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from itertools import count, islice
 from typing import Any, TypeVar
@@ -47,7 +47,10 @@ async def read_artifact(
 
 
 async def write_artifact(
-    connection: Connection, artifact_id: str, chunks: AsyncIterable[bytes] | Iterable[bytes]
+    connection: Connection,
+    artifact_id: str,
+    chunks: AsyncIterable[bytes] | Iterable[bytes],
+    final_digest: Callable[[], str] | None,
 ) -> Artifact:
     from blake3 import blake3
 
@@ -60,13 +63,16 @@ async def write_artifact(
                 call = calls.AppendArtifact(artifact_id, offset, piece)
                 writes.append(asyncio.create_task(connection.call(call)))
                 offset += len(piece)
-                digest.update(piece)
+                if final_digest is None:
+                    digest.update(piece)
                 await (writes.popleft() if len(writes) >= CHUNKS_IN_FLIGHT else asyncio.sleep(0))
         while writes:
             await writes.popleft()
     finally:
         _abandon(writes)
-    return await connection.call(calls.FinishArtifact(artifact_id, digest.hexdigest()))
+    return await connection.call(
+        calls.FinishArtifact(artifact_id, (final_digest or digest.hexdigest)())
+    )
 
 
 class InputFeed:

@@ -8,7 +8,7 @@ from typing import Any
 
 from blake3 import blake3
 
-from consortium.agent import PolicyDeniedError, TaskContext, handler
+from consortium.agent import PolicyDeniedError, Rules, TaskContext, handler
 from consortium.errors import NotFoundError
 from consortium.support.display import printable
 from consortium.support.transfer.chunks import Message, chunk_message
@@ -27,47 +27,46 @@ async def download(task: TaskContext) -> None:
 
 def _messages(task: TaskContext) -> Generator[Message, None, None]:
     path = host_path(task.arguments["source"])
+    recursive = task.arguments.get("recursive", False)
+    compress = task.arguments.get("compress", False)
     if task.arguments.get("glob") and has_wildcard(path) and not os.path.lexists(path):
-        yield from _archive(task, path, _matches(task, path))
+        yield from _archive(path, _matches(path, task.policy, recursive), compress)
         return
     with Source.open(path, task.policy) as source:
-        yield from _archive(task, path, [path]) if source.is_folder else _file(task, source)
+        if source.is_folder:
+            yield from _archive(path, Packer([path], task.policy, recursive=recursive), compress)
+        else:
+            yield from _file(source, compress)
 
 
-def _file(task: TaskContext, source: Source) -> Iterator[Message]:
-    status, digest = source.status, blake3()
-    yield _header(source.path, status.st_size, mode=status.st_mode & 0o777, mtime=status.st_mtime)
+def _file(source: Source, compress: bool) -> Iterator[Message]:
+    digest = blake3()
+    yield _header(source.path, source.status.st_size, mode=source.mode, mtime_ns=source.mtime_ns)
     for chunk in source.chunks(digest):
-        yield chunk_message(chunk, compress=task.arguments.get("compress", False))
-    warnings = [source.change_warning()] if source.changed else []
-    yield _end(digest, warnings, changed=source.changed)
+        yield chunk_message(chunk, compress=compress)
+    yield _end(digest, source.warnings, changed=source.changed)
 
 
-def _archive(task: TaskContext, path: str, members: list[str]) -> Iterator[Message]:
-    packer = Packer(members, task.policy, recursive=task.arguments.get("recursive", False))
+def _archive(path: str, packer: Packer, compress: bool) -> Iterator[Message]:
     digest = blake3()
     yield _header(path, packer.measure() or 0, archive=True)
-    for chunk in packer.chunks():
-        digest.update(chunk)
-        yield chunk_message(chunk, compress=task.arguments.get("compress", False))
+    for chunk in packer.chunks(digest):
+        yield chunk_message(chunk, compress=compress)
     yield _end(digest, packer.warnings, files=packer.files)
 
 
-def _matches(task: TaskContext, pattern: str) -> list[str]:
+def _matches(pattern: str, policy: Rules, recursive: bool) -> Packer:
     matches = sorted(glob.glob(pattern))  # noqa: PTH207 (Path.glob also matches hidden names)
     if not matches:
         raise NotFoundError(f"Nothing matches {printable(pattern)}.")
     try:
-        for match in matches:
-            with Source.open(match, task.policy):
-                pass
+        return Packer(matches, policy, recursive=recursive)
     except PolicyDeniedError:
         # Naming the match would list a folder that the policy keeps closed.
         raise PolicyDeniedError(
             f"The host's policy does not allow all that {printable(pattern)} matches. Narrow the "
             "pattern, or ask the host's owner to add to 'paths' under [download]."
         ) from None
-    return matches
 
 
 def _header(path: str, size: int, **more: Any) -> Message:

@@ -31,7 +31,7 @@ class Header(Struct):
     """A hint; 0 if unknown."""
     archive: bool = False
     mode: int = 0o600
-    mtime: Annotated[float, Meta(ge=-(2**40), le=2**40)] = 0
+    mtime_ns: int = 0
 
 
 class Ending(Struct):
@@ -51,16 +51,18 @@ def parse(data: dict[str, Any], kind: type[T]) -> T:
         raise ProtocolError(f"A message of the transfer is malformed: {error}.") from None
 
 
-def chunk_message(chunk: bytes, *, compress: bool) -> Message:
-    if compress and len(chunk) >= _SMALLEST:
-        import zstandard
+def is_compressible(chunk: bytes) -> bool:
+    """Judged by a sample from its middle."""
+    if len(chunk) < _SMALLEST:
+        return False
+    start = max(len(chunk) - _SAMPLE, 0) // 2
+    sample = memoryview(chunk)[start : start + _SAMPLE]
+    return len(_compress(sample)) < len(sample) * _WORTHWHILE
 
-        start = max(len(chunk) - _SAMPLE, 0) // 2
-        sample = memoryview(chunk)[start : start + _SAMPLE]
-        if len(zstandard.compress(sample, _LEVEL)) < len(sample) * _WORTHWHILE:
-            packed = zstandard.compress(chunk, _LEVEL)
-            if len(packed) < len(chunk):
-                return {"type": "chunk", "encoding": "zstd"}, packed
+
+def chunk_message(chunk: bytes, *, compress: bool) -> Message:
+    if compress and is_compressible(chunk) and len(packed := _compress(chunk)) < len(chunk):
+        return {"type": "chunk", "encoding": "zstd"}, packed
     return {"type": "chunk"}, chunk
 
 
@@ -76,3 +78,9 @@ def chunk_of(data: dict[str, Any], payload: bytes) -> bytes:
     except zstandard.ZstdError as error:
         raise ProtocolError(f"A compressed chunk is damaged: {error}.") from None
     raise ProtocolError("A compressed chunk is larger than 1 MiB, or does not state its size.")
+
+
+def _compress(data: bytes | memoryview) -> bytes:
+    import zstandard
+
+    return zstandard.compress(data, _LEVEL)

@@ -1,8 +1,7 @@
-"""Paths as they travel in a task's text, and names as they may land in a folder."""
+"""Paths as they travel in a task's text."""
 
 import os
 import re
-import sys
 from pathlib import Path, PurePath
 
 from consortium.errors import InvalidRequestError
@@ -10,17 +9,13 @@ from consortium.support.display import printable
 
 CONTENTS = "."
 """The name under which a folder travels when only what it holds is wanted."""
+MAX_DEPTH = 128
+"""Names in the path of a tree's member."""
 
 _QUOTED = re.compile(r"\$'(.*)'", re.DOTALL)
 _NEEDS_ESCAPE = re.compile(r"[\\'\udc80-\udcff]")
 _ESCAPE = re.compile(rb"\\(?:x([0-9a-fA-F]{2})|(.?))", re.DOTALL)
 _NOT_UTF8 = re.compile(r"[\udc80-\udcff]")
-_NOT_PLAIN = re.compile(
-    # Windows reads these as a drive, a stream or a device, and drops a closing dot or space.
-    r"[/\\:\0]|[. ]\Z|\A\Z|\A(?i:con|prn|aux|nul|conin\$|conout\$|(com|lpt)[\d¹²³]) *(\.|\Z)"
-    if sys.platform == "win32"
-    else r"[/\0]|\A\.{0,2}\Z"
-)
 
 
 def to_bytes(path: str) -> bytes:
@@ -66,8 +61,3 @@ def copy_name(path: str, separators: str = "/" + os.sep) -> str:
 
 def has_wildcard(path: str) -> bool:
     return any(sign in path for sign in "*?[")
-
-
-def is_plain(name: str) -> bool:
-    """Whether `name`, used in a folder, can only mean an entry of that folder."""
-    return _NOT_PLAIN.search(name) is None

@@ -10,15 +10,13 @@ from blake3 import blake3
 
 from consortium.errors import ConsortiumError, LimitError
 from consortium.support.display import printable
+from consortium.support.system.open_folder import Folder, kind_of
 from consortium.support.transfer import tar
 from consortium.support.transfer.chunks import CHUNK, MAX_WARNINGS
-from consortium.support.transfer.folder import Folder, Guard, kind_of
-from consortium.support.transfer.names import copy_name
-from consortium.support.transfer.reading import Source, describe_kind, reading
+from consortium.support.transfer.guard import Guard
+from consortium.support.transfer.names import MAX_DEPTH, copy_name
+from consortium.support.transfer.reading import MAX_MISSTATED, Source, describe_kind, reading
 
-MAX_DEPTH = 128
-MAX_MISSTATED = 16 * CHUNK
-"""A header states its file's size, so one that claims to be small is first read into memory."""
 MEASURE_SECONDS = 0.5
 
 _Step = tuple[str, Source | tar.Member]
@@ -27,11 +25,17 @@ _Step = tuple[str, Source | tar.Member]
 class Packer:
     def __init__(self, paths: Sequence[str], guard: Guard, *, recursive: bool) -> None:
         self.files = 0
-        self._guard, self._recursive = guard, recursive
+        self._guard = guard
         self._warnings: list[str] = []
         self._warned = 0
         self._paths: dict[str, str] = {}
         for path in paths:
+            with Source.open(path, guard) as source:
+                if source.is_folder and not recursive:
+                    raise ConsortiumError(
+                        f"{printable(path)} is a folder. Copy it with `cp -r`, or download it "
+                        "with recursive=true."
+                    )
             if (other := self._paths.setdefault(copy_name(path), path)) != path:
                 both = f"{printable(other)} and {printable(path)}"
                 raise ConsortiumError(f"{both} would land under one name. Copy them apart.")
@@ -53,37 +57,42 @@ class Packer:
                     return None
         return total
 
-    def chunks(self) -> Generator[bytes, None, None]:
-        """The stream, in pieces of at most CHUNK."""
+    def chunks(self, digest: blake3) -> Generator[bytes, None, None]:
+        """The stream, in pieces of at most CHUNK, added to `digest`."""
         self._warnings, self._warned = [], 0
         held: list[bytes] = []
         size = 0
+        with closing(self._pieces()) as pieces:
+            for piece in pieces:
+                if size + len(piece) > CHUNK:
+                    digest.update(chunk := b"".join(held))
+                    yield chunk
+                    held, size = [], 0
+                held.append(piece)
+                size += len(piece)
+        digest.update(chunk := b"".join(held))
+        yield chunk
+
+    def _pieces(self) -> Generator[bytes, None, None]:
         with closing(self._steps(measuring=False)) as steps:
             for path, found in steps:
-                for piece in (
-                    self._file(path, found) if isinstance(found, Source) else [tar.header(found)]
-                ):
-                    if size + len(piece) > CHUNK:
-                        yield b"".join(held)
-                        held, size = [], 0
-                    held.append(piece)
-                    size += len(piece)
-        yield b"".join(held)
+                if isinstance(found, Source):
+                    yield from self._file(path, found)
+                else:
+                    yield tar.header(found)
         yield tar.END
 
     def _steps(self, *, measuring: bool) -> Generator[_Step, None, None]:
         for name, path in self._paths.items():
             with Source.open(path, self._guard) as source:
-                if not source.is_folder:
-                    yield name, source
-                elif self._recursive:
+                if source.is_folder:
                     yield from self._tree(name, Folder(path, source.fd), measuring, 1)
                 else:
-                    raise folder_refusal(path)
+                    yield name, source
 
     def _tree(self, path: str, folder: Folder, measuring: bool, depth: int) -> Iterator[_Step]:
-        if depth > MAX_DEPTH:
-            raise LimitError(f"{printable(folder.path)} is more than {MAX_DEPTH} folders deep.")
+        if depth >= MAX_DEPTH:
+            raise LimitError(f"{printable(folder.path)} is {MAX_DEPTH} folders deep: too deep.")
         with reading(folder.path):
             yield path, _member(path, os.fstat(folder.fd))
             for entry in folder.entries():
@@ -132,10 +141,11 @@ class Packer:
         if left:
             raise _wrong_size(source)
         yield tar.padding(size)
-        if source.changed:
-            self._warn(source.change_warning())
+        for warning in source.warnings:
+            self._warn(warning)
 
     def _small(self, source: Source) -> list[bytes]:
+        """Read whole first, since the header must state its true size."""
         size = source.status.st_size
         try:
             if len(whole := os.read(source.fd, size + 1)) == size:
@@ -155,12 +165,6 @@ class Packer:
         self._warned += 1
         if len(self._warnings) < MAX_WARNINGS:
             self._warnings.append(warning)
-
-
-def folder_refusal(path: str) -> ConsortiumError:
-    return ConsortiumError(
-        f"{printable(path)} is a folder. Copy it with `cp -r`, or `download recursive=true`."
-    )
 
 
 def _wrong_size(source: Source) -> ConsortiumError:

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import AbstractContextManager
 from typing import Self
 
@@ -11,10 +11,14 @@ from blake3 import blake3
 from consortium.errors import ConsortiumError
 from consortium.support.display import printable
 from consortium.support.files import explained
+from consortium.support.system.open_folder import open_for_reading
 from consortium.support.transfer.chunks import CHUNK
-from consortium.support.transfer.folder import Guard, open_for_reading
+from consortium.support.transfer.guard import Guard
 
-KINDS = {
+MAX_MISSTATED = 16 * CHUNK
+"""How far a file that states a wrong size is read in order to learn the true one."""
+
+_KINDS = {
     stat.S_IFREG: "file",
     stat.S_IFDIR: "folder",
     stat.S_IFLNK: "link",
@@ -30,7 +34,7 @@ def reading(path: str) -> AbstractContextManager[None]:
 
 
 def describe_kind(status: os.stat_result) -> str:
-    return KINDS.get(stat.S_IFMT(status.st_mode), "special file")
+    return _KINDS.get(stat.S_IFMT(status.st_mode), "special file")
 
 
 class Source:
@@ -48,6 +52,15 @@ class Source:
             raise
         self.is_folder = stat.S_ISDIR(self.status.st_mode)
 
+    @property
+    def mode(self) -> int:
+        return self.status.st_mode & 0o777
+
+    @property
+    def mtime_ns(self) -> int:
+        """Within the 64 bits that a message can carry."""
+        return max(-(2**63), min(self.status.st_mtime_ns, 2**63 - 1))
+
     @classmethod
     def open(cls, path: str, guard: Guard) -> Self:
         """Follows links."""
@@ -62,7 +75,7 @@ class Source:
     def __exit__(self, *_: object) -> None:
         os.close(self.fd)
 
-    def chunks(self, digest: blake3) -> Iterator[bytes]:
+    def chunks(self, digest: blake3) -> Generator[bytes, None, None]:
         """The bytes of one version of the file, added to `digest`. Raises rather than mix two.
 
         A file that grows is read up to the size that it had when it was opened.
@@ -84,8 +97,9 @@ class Source:
                     "Try again when it is at rest."
                 )
 
-    def change_warning(self) -> str:
-        return f"{printable(self.path)} changed while it was read."
+    @property
+    def warnings(self) -> list[str]:
+        return [f"{printable(self.path)} changed while it was read."] if self.changed else []
 
     def _digest_of_first(self, length: int) -> bytes:
         digest = blake3()

@@ -10,7 +10,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, 
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from queue import SimpleQueue
-from typing import TypeVar
+from typing import Any, TypeVar
 
 AHEAD = 3
 """Items that may wait between the loop and the thread."""
@@ -90,7 +90,8 @@ async def feed(consume: Callable[[Iterator[T]], R], items: AsyncIterable[T]) -> 
     consumer = in_thread(lambda: consume(taken()))
     supplier = asyncio.create_task(supply())
     try:
-        await asyncio.wait([consumer, supplier], return_when=asyncio.FIRST_COMPLETED)
+        both: list[asyncio.Future[Any]] = [consumer, supplier]
+        await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
         if supplier.done():
             supplier.result()
         return await asyncio.shield(consumer)

@@ -4,35 +4,18 @@ On POSIX a name is looked up from the folder's descriptor, so a link swapped in 
 nowhere new. Windows has no such calls: there the open handle keeps the folder from being renamed.
 """
 
-# ruff: noqa: PTH (pathlib cannot work from a descriptor)
+# pathlib cannot work from a descriptor.
+# ruff: noqa: PTH101, PTH118
 
 import os
+import re
 import shutil
 import stat
 import sys
 from collections.abc import Iterator
-from typing import Protocol, Self
+from typing import Self
 
-Owner = tuple[int, int]
-"""A user id and a group id."""
-
-
-class Guard(Protocol):
-    """A host's policy, as `task.policy` has it."""
-
-    def check_open(self, fd: int) -> None: ...
-    def check_entry(self, dir_fd: int, name: str) -> None: ...
-
-
-class Unguarded:
-    """The operator's own machine has no policy."""
-
-    def check_open(self, fd: int) -> None:
-        pass
-
-    def check_entry(self, dir_fd: int, name: str) -> None:
-        pass
-
+from consortium.support.system.owners import Owner
 
 if sys.platform == "win32":
     import _winapi
@@ -71,6 +54,17 @@ else:
 
 
 CAN_SYNC_ALL = sys.platform == "linux"
+_NOT_PLAIN = re.compile(
+    # Windows reads these as a drive, a stream or a device, and drops a closing dot or space.
+    r"[/\\:\0]|[. ]\Z|\A\Z|\A(?i:con|prn|aux|nul|conin\$|conout\$|(com|lpt)[\d¹²³]) *(\.|\Z)"
+    if sys.platform == "win32"
+    else r"[/\0]|\A\.{0,2}\Z"
+)
+
+
+def is_plain(name: str) -> bool:
+    """Whether `name`, used in a folder, can only mean an entry of that folder."""
+    return _NOT_PLAIN.search(name) is None
 
 
 def open_for_reading(path: str) -> int:
@@ -137,6 +131,13 @@ class Folder:
             os.utime(target, ns=(mtime_ns, mtime_ns))
         if mode is not None:
             os.chmod(target, mode)
+
+    def is_writable(self) -> bool:
+        return os.access(self._prefix + os.curdir, os.W_OK, dir_fd=self._dir_fd)
+
+    def unlock(self, name: str) -> None:
+        """Let the owner empty a folder. Only for one that nobody else can swap for a link."""
+        os.chmod(self._prefix + name, 0o700, dir_fd=self._dir_fd)
 
     def move(self, name: str, into: "Folder") -> None:
         source, target = self._prefix + name, into._prefix + name

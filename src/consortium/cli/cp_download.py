@@ -1,0 +1,145 @@
+"""`cp` from hosts: a task for each, whose artifact is read while it is being written.
+
+The operator's words alone pick what lands. A host may fill in only what a wildcard or a tree
+leaves open.
+"""
+
+import asyncio
+import re
+import stat
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+
+from consortium.cli.copying import Copy, Remote, failure_of
+from consortium.client import Agent, Task
+from consortium.errors import ConsortiumError, InvalidRequestError, NotFoundError
+from consortium.support.display import printable
+from consortium.support.files import explained
+from consortium.support.transfer.chunks import Header, parse
+from consortium.support.transfer.guard import Unguarded
+from consortium.support.transfer.landing import Landing
+from consortium.support.transfer.names import CONTENTS, copy_name, quote_path
+from consortium.support.transfer.threads import feed
+from consortium.support.transfer.verifying import Item, Verified
+
+AT_ONCE = 8
+
+_HOME = re.compile(r"~[^/\\]*[/\\]*")
+
+
+async def download(copy: Copy, sources: Sequence[Remote], destination: str) -> None:
+    wanted = [(agent, source) for source in sources for agent in await _agents(copy, source.target)]
+    # By how it is written, so that a script finds its files however many hosts match today.
+    by_agent = len({source.target for source in sources}) > 1 or any(
+        agent.name != source.target for agent, source in wanted
+    )
+    if len(sources) > 1 and not by_agent and not Path(destination).is_dir():
+        raise InvalidRequestError(f"{printable(destination)} is not a folder. Create it first.")
+    folders = {agent.name: Path(destination, agent.name) for agent, _ in wanted if by_agent}
+    made = _make_folders([Path(destination), *folders.values()]) if by_agent else []
+    waiting = iter(sorted(wanted, key=lambda each: not each[0].online))
+
+    async def work() -> None:
+        for agent, source in waiting:
+            if copy.watch.interrupted:
+                return
+            try:
+                place = str(folders.get(agent.name, destination))
+                await _Download(copy, agent, source.path).run(place)
+            except ConsortiumError as error:
+                copy.failures.append((agent.name, str(error)))
+
+    try:
+        await asyncio.gather(*(work() for _ in range(AT_ONCE)))
+    finally:
+        for folder in reversed(made):
+            with suppress(OSError):  # Only one in which nothing landed.
+                folder.rmdir()
+
+
+async def _agents(copy: Copy, target: str) -> list[Agent]:
+    if agents := await copy.client.list_agents(target):
+        return agents
+    raise NotFoundError(f"No agent matches {target!r}. See `consortium agents list`.")
+
+
+def _make_folders(folders: list[Path]) -> list[Path]:
+    missing = [folder for folder in folders if not folder.is_dir()]
+    for folder in missing:
+        with explained(f"create the folder {printable(str(folder))}"):
+            folder.mkdir()
+    return missing
+
+
+class _Download:
+    def __init__(self, copy: Copy, agent: Agent, path: str) -> None:
+        self._copy, self._client, self._agent = copy, copy.client, agent
+        self._path = f"{path}/{CONTENTS}" if _HOME.fullmatch(path) else path
+        self._on_windows = agent.os == "WINDOWS"
+        self._name = copy_name(self._path, "/\\" if self._on_windows else "/")
+
+    async def run(self, destination: str) -> None:
+        copy = self._copy
+        task = await self._client.submit(
+            self._agent.name,
+            "builtin.download",
+            {"source": quote_path(self._path), "recursive": copy.recursive, "glob": True},
+            timeout=copy.timeout,
+            queue_for=copy.queue_for,
+        )
+        copy.watch.add([task])
+        self._ended: Task | None = None
+        try:
+            artifact_id, header = await self._start(task)
+            items = self._items(task, artifact_id, header.size)
+            await feed(partial(self._land, destination, header), items)
+        finally:
+            if self._ended is None:
+                await self._client.cancel(task.id)
+                self._ended = await self._client.wait(task.id)
+            copy.ended.append(self._ended)
+            for artifact in self._ended.artifacts:
+                await copy.delete(artifact.id)
+
+    async def _start(self, task: Task) -> tuple[str, Header]:
+        async for update in self._client.watch(task.id, max_output=0):
+            self._ended = update.task
+            if update.events:
+                return update.events[0].data["artifact"], parse(update.events[0].data, Header)
+        raise ConsortiumError(failure_of(self._ended or task))
+
+    async def _items(self, task: Task, artifact_id: str, size: int) -> AsyncIterator[Item]:
+        done = 0
+        # A task that fails discards its artifact, and says why itself.
+        with suppress(NotFoundError):
+            async for chunk in self._client.read_artifact(artifact_id):
+                yield chunk
+                if self._copy.meter:
+                    self._copy.meter(task.id, done := done + len(chunk), size)
+        self._ended = self._ended or await self._client.wait(task.id)
+        if reason := failure_of(self._ended):
+            raise ConsortiumError(reason)
+        yield self._ended.data["digest"]
+
+    def _land(self, destination: str, header: Header, items: Iterator[Item]) -> None:
+        with Landing(destination, Unguarded()) as landing:
+            if header.archive:
+                landing.add_archive(iter(Verified(items)), self._was_asked_for)
+            else:
+                landing.add_file(self._name, Verified(items), header.mode & 0o777, header.mtime_ns)
+            landing.commit()
+
+    def _was_asked_for(self, name: str, kind: int) -> bool:
+        if kind != stat.S_IFREG and not (kind == stat.S_IFDIR and self._copy.recursive):
+            return False
+        asked = self._name
+        if name == asked:
+            return True
+        if name == CONTENTS or (name.startswith(".") and not asked.startswith(".")):
+            return False
+        if self._on_windows:
+            name, asked = name.lower(), asked.lower()
+        return fnmatchcase(name, asked)
