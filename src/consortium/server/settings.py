@@ -1,6 +1,6 @@
 """How a server is set up, and the limits that it keeps."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -8,7 +8,9 @@ import msgspec
 from consortium.link.socket import HEARTBEAT_SECONDS
 from consortium.protocol.limits import GIB, MIB
 from consortium.support.addresses import Address
+from consortium.support.toml_files import read_toml
 
+CONFIGURATION_FILE = "server.toml"
 DEFAULT_LISTEN = Address("127.0.0.1", 7440)
 DEFAULT_AGENT_LISTEN = Address("127.0.0.1", 7441)
 
@@ -49,4 +51,16 @@ class ServerSettings:
     capability_folders: tuple[Path, ...] = ()
     artifacts: str | None = None
     """A `file://` URL. By default artifacts are kept in the data folder."""
-    limits: Limits = field(default_factory=Limits)
+    limits: Limits | None = None
+    """By default, those in the data folder's server.toml."""
+
+
+class Configuration(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The data folder's server.toml, which need not exist."""
+
+    limits: Limits = Limits()
+
+
+def read_configuration(data: Path) -> Configuration:
+    path = data / CONFIGURATION_FILE
+    return read_toml(path, Configuration) if path.exists() else Configuration()

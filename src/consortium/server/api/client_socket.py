@@ -1,0 +1,83 @@
+"""One SDK connection, on which many calls are in flight at once."""
+
+import asyncio
+import logging
+from functools import reduce
+from operator import or_
+from typing import Any
+
+import msgspec
+
+from consortium.errors import ConsortiumError, InvalidRequestError, LimitError
+from consortium.link.socket import MessageSocket
+from consortium.protocol.calls import Call, Reply, Request
+from consortium.protocol.data import clean_text
+from consortium.protocol.frames import FrameDecoder
+from consortium.server.access.tokens import Caller
+from consortium.server.api.operations import Operations
+
+MAX_CALLS = 50_000
+
+_decode_call = msgspec.msgpack.Decoder(reduce(or_, [None, *Call.__subclasses__()])).decode
+
+log = logging.getLogger("consortium.api")
+
+
+class ClientSocket(MessageSocket):
+    decoder = FrameDecoder(Request)
+
+    def __init__(self, operations: Operations, caller: Caller, open_: set["ClientSocket"]) -> None:
+        super().__init__()
+        self.caller = caller
+        self._operations = operations
+        self._open = open_
+        self._calls: dict[int, asyncio.Task[None]] = {}
+
+    def on_open(self) -> None:
+        self._open.add(self)
+
+    def on_message(self, message: Request) -> None:
+        try:
+            call = _decode_call(message.call)
+        except RecursionError:
+            return self._refuse(message.id, InvalidRequestError("The call is nested too deeply."))
+        except (ValueError, TypeError, OverflowError) as error:
+            return self._refuse(message.id, InvalidRequestError(f"The call is not valid: {error}"))
+        if earlier := self._calls.pop(message.id, None):
+            earlier.cancel()
+        if len(self._calls) >= MAX_CALLS:
+            limit = LimitError(f"A client has at most {MAX_CALLS:,} calls in flight.")
+            return self._refuse(message.id, limit)
+        if call is not None:
+            self._calls[message.id] = self._loop.create_task(self._answer(message.id, call))
+        return None
+
+    def on_closed(self) -> None:
+        self._open.discard(self)
+        # In the next turn, so that a call which has arrived is begun before it is given up.
+        for call in self._calls.values():
+            self._loop.call_soon(call.cancel)
+
+    def pause_writing(self) -> None:
+        """A client that reads no replies gets to make no more calls."""
+        super().pause_writing()
+        if self.transport:
+            self.transport.underlying_transport.pause_reading()
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self.transport:
+            self.transport.underlying_transport.resume_reading()
+
+    async def _answer(self, call_id: int, call: Call[Any]) -> None:
+        try:
+            self.send(Reply(call_id, "", await self._operations.perform(self.caller, call)))
+        except ConsortiumError as error:
+            self._refuse(call_id, error)
+        except Exception:  # The client must not be left waiting.
+            log.exception("The call %s failed", type(call).__name__)
+            self._refuse(call_id, ConsortiumError("The server failed. Its log says why."))
+        self._calls.pop(call_id, None)
+
+    def _refuse(self, call_id: int, error: ConsortiumError) -> None:
+        self.send(Reply(call_id, error.code, clean_text(str(error)[:4000])))

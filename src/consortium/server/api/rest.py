@@ -1,0 +1,70 @@
+"""The REST application: a token on every request, one shape of error, and its description."""
+
+import logging
+from typing import Any
+
+import msgspec
+from litestar import Litestar, Request, Response
+from litestar.datastructures import ResponseHeader, State
+from litestar.exceptions import HTTPException
+from litestar.openapi import OpenAPIConfig
+from litestar.openapi.plugins import JsonRenderPlugin
+from litestar.openapi.spec import Components, SecurityScheme
+
+from consortium import __version__
+from consortium.errors import AuthenticationError, ConsortiumError
+from consortium.protocol.limits import MAX_FRAME
+from consortium.server.access.tokens import Tokens
+from consortium.server.api.operations import Operations
+from consortium.server.api.routes import PREFIX, ROUTER
+
+log = logging.getLogger("consortium.api")
+
+
+def make_app(operations: Operations, tokens: Tokens) -> Litestar:
+    async def authenticate(request: Request[Any, Any, Any]) -> None:
+        request.state.caller = tokens.authenticate(request.headers.get("Authorization"))
+
+    return Litestar(
+        [ROUTER],
+        before_request=authenticate,
+        state=State({"operations": operations}),
+        exception_handlers={Exception: _error_response},
+        request_max_body_size=MAX_FRAME,
+        logging_config=None,
+        response_headers=[
+            ResponseHeader(name="X-Content-Type-Options", value="nosniff"),
+            ResponseHeader(name="Cache-Control", value="no-store"),
+        ],
+        openapi_config=OpenAPIConfig(
+            title="Consortium",
+            version=__version__,
+            path=PREFIX,
+            render_plugins=[JsonRenderPlugin()],
+            use_handler_docstrings=True,
+            components=Components(
+                security_schemes={"token": SecurityScheme(type="http", scheme="bearer")}
+            ),
+            security=[{"token": []}],
+        ),
+    )
+
+
+def _error_response(request: Request[Any, Any, Any], error: Exception) -> Response[Any]:
+    status, code, message = 500, "error", "The server failed. Its log says why."
+    if isinstance(error, ConsortiumError):
+        status, code, message = error.status, error.code, str(error)
+    elif isinstance(error, RecursionError):
+        status, code, message = 400, "invalid", "The request is nested too deeply."
+    elif isinstance(error, msgspec.ValidationError | UnicodeError):
+        status, code, message = 400, "invalid", f"The request is not valid: {error}"
+    elif isinstance(error, HTTPException) and error.status_code < 500:
+        status, message = error.status_code, error.detail
+        code = "not_found" if status == 404 else "invalid"
+        if isinstance(error.extra, list):
+            message = "; ".join(f"{each.get('key')}: {each.get('message')}" for each in error.extra)
+    else:
+        log.error("%s %r failed", request.method, request.url.path, exc_info=error)
+    headers = {"WWW-Authenticate": "Bearer"} if isinstance(error, AuthenticationError) else None
+    body = {"error": code, "message": message.encode(errors="replace").decode()}
+    return Response(body, status_code=status, headers=headers)

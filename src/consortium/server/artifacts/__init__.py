@@ -1,0 +1,1 @@
+"""Stored bytes: what tasks collect, and what operators upload for them."""

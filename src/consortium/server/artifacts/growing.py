@@ -1,0 +1,132 @@
+"""An artifact while it is written. Readers follow it by offset."""
+
+import asyncio
+from dataclasses import dataclass
+
+import msgspec
+from blake3 import blake3
+
+from consortium.errors import ConflictError, ConsortiumError, LimitError
+from consortium.protocol.limits import MIB
+from consortium.protocol.records import Artifact
+from consortium.server.artifacts.store import ArtifactStore
+from consortium.server.store import statements
+from consortium.server.store.writer import Writer
+from consortium.support.display import format_size
+from consortium.support.files import explained
+from consortium.support.signals import Signal
+
+# Syncing as it grows keeps the disk's backlog short, so that no commit queues behind it.
+_SYNC_EVERY = 8 * MIB
+MAX_UNSYNCED = 32 * MIB
+
+
+@dataclass(slots=True)
+class Shelves:
+    """What all artifacts share."""
+
+    store: ArtifactStore
+    writer: Writer
+    space: int
+    used: int = 0
+
+
+class GrowingArtifact:
+    def __init__(self, shelves: Shelves, record: Artifact) -> None:
+        self.record = record
+        self.changed = Signal()
+        self.open = True
+        self._shelves = shelves
+        self._hash = blake3()
+        self._synced = -1
+        self._syncing: asyncio.Task[None] | None = None
+        self._fault: ConsortiumError | None = None
+
+    @property
+    def digest(self) -> str:
+        return self._hash.hexdigest()
+
+    def snapshot(self) -> Artifact:
+        return msgspec.structs.replace(self.record)
+
+    async def rehash(self) -> None:
+        """Take up an artifact from before a restart."""
+
+        def read_all() -> None:
+            for offset in range(0, self.record.size, MIB):
+                self._hash.update(self._shelves.store.read(self.record.id, offset, MIB))
+
+        await asyncio.to_thread(read_all)
+
+    def append(self, data: bytes) -> None:
+        record, shelves = self.record, self._shelves
+        if not self.open:
+            raise ConflictError(f"The artifact {record.name!r} is closed.")
+        if shelves.used + len(data) > shelves.space:
+            raise LimitError(
+                f"The server's artifact space of {format_size(shelves.space)} is full. "
+                "Delete artifacts, or raise the limit artifact_space."
+            )
+        with explained(f"store the artifact {record.name!r}"):
+            shelves.store.append(record.id, record.size, data)
+        self._hash.update(data)
+        record.size += len(data)
+        shelves.used += len(data)
+        self.changed.notify()
+
+    async def write(self, data: bytes) -> None:
+        """Append before any pause, then wait if the disk is far behind."""
+        self.append(data)
+        if self.record.size - self._synced >= _SYNC_EVERY:
+            self._start_sync()
+            await self.sync(self.record.size - MAX_UNSYNCED)
+
+    async def sync(self, size: int) -> None:
+        """Wait until the first `size` bytes are on disk."""
+        while self._synced < size:
+            if self._fault:
+                raise self._fault
+            await asyncio.shield(self._start_sync())
+
+    async def close(self, *, complete: bool) -> None:
+        """Its row is written, and is on disk after the writer's next commit."""
+        if self.record.digest is not None:
+            return
+        self.open = False
+        record = self.record
+        try:
+            self._shelves.store.cut(record.id, record.size)  # Drops half of a write that failed.
+            await self.sync(record.size)
+        except (ConsortiumError, OSError) as error:
+            self._end(complete=False)
+            if complete:
+                raise ConsortiumError(f"The artifact is not safely stored: {error}") from error
+        else:
+            self._end(complete=complete)
+
+    def save(self) -> None:
+        row = msgspec.structs.asdict(self.record)
+        row["created_at"] = self.record.created_at.timestamp()
+        self._shelves.writer.write(statements.SAVE_ARTIFACT, row)
+
+    def _end(self, *, complete: bool) -> None:
+        if self.record.digest is None:
+            self.record.digest, self.record.complete = self.digest, complete
+            self.save()
+            self.changed.notify()
+
+    def _start_sync(self) -> asyncio.Task[None]:
+        if self._syncing is None or self._syncing.done():
+            self._syncing = asyncio.create_task(self._sync())
+        return self._syncing
+
+    async def _sync(self) -> None:
+        size = self.record.size
+        try:
+            with explained(f"store the artifact {self.record.name!r}"):
+                await asyncio.to_thread(self._shelves.store.sync, self.record.id)
+        except ConsortiumError as error:
+            # Final: after a failed sync the system may have dropped the data.
+            self._fault = error
+        else:
+            self._synced = size

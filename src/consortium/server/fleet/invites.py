@@ -1,0 +1,109 @@
+"""Making invites, and trading one for a place on the roster."""
+
+import asyncio
+import secrets
+import time
+import uuid
+from collections.abc import Callable, Sequence
+
+import msgspec
+from cryptography import x509
+from sqlalchemy import select
+
+from consortium.errors import AuthenticationError, ConflictError, InvalidRequestError
+from consortium.protocol import calls, records
+from consortium.protocol.invites import Invite
+from consortium.protocol.messages import Enrol, Enrolled
+from consortium.server.access.authority import Authority
+from consortium.server.access.tokens import Caller, hash_secret
+from consortium.server.fleet.names import check_labels, check_name
+from consortium.server.fleet.roster import Member, Roster
+from consortium.server.store import schema, statements
+from consortium.server.store.database import Database
+from consortium.server.store.times import moment
+
+_ASK_AGAIN = "Get a new one from `consortium invite`."
+
+
+class Invites:
+    def __init__(
+        self,
+        database: Database,
+        authority: Authority,
+        roster: Roster,
+        addresses: Sequence[str],
+        dismiss: Callable[[Member], None],
+    ) -> None:
+        """`dismiss` takes an agent that was replaced out of service."""
+        self._database = database
+        self._authority = authority
+        self._roster = roster
+        self._addresses = tuple(addresses)
+        self._dismiss = dismiss
+        self._one_at_a_time = asyncio.Lock()
+
+    async def create(self, caller: Caller, call: calls.CreateInvite) -> records.Invite:
+        check_labels(call.labels)
+        if call.replace is not None:
+            self._roster.get(call.replace)
+            if call.uses != 1:
+                raise InvalidRequestError("An invite that replaces an agent has one use.")
+        secret, expires_at = secrets.token_urlsafe(32), time.time() + call.ttl
+        row = {
+            "secret_hash": hash_secret(secret),
+            "labels": msgspec.msgpack.encode(call.labels),
+            "uses_left": call.uses,
+            "expires_at": expires_at,
+            "replaces": call.replace,
+            "created_by": caller.name,
+        }
+        await self._database.writer.commit((statements.ADD_INVITE, row))
+        token = Invite(self._addresses, self._authority.ca_fingerprint, secret).encode()
+        return records.Invite(token, moment(expires_at), call.uses, call.labels)
+
+    async def redeem(self, request: Enrol) -> Enrolled:
+        async with self._one_at_a_time:
+            return await self._redeem(request)
+
+    async def _redeem(self, request: Enrol) -> Enrolled:
+        table, secret_hash = schema.invites, hash_secret(request.secret)
+        rows = await self._database.rows(select(table).where(table.c.secret_hash == secret_hash))
+        if not rows:
+            raise AuthenticationError(f"This server does not know the invite. {_ASK_AGAIN}")
+        invite = rows[0]
+        if invite.expires_at < time.time():
+            when = f"{moment(invite.expires_at):%Y-%m-%d %H:%M:%S} UTC"
+            raise AuthenticationError(f"The invite expired at {when}. {_ASK_AGAIN}")
+        name = invite.replaces or request.name
+        check_name(name)
+        agent_id = str(uuid.uuid4())
+        certificate = self._authority.issue_agent(agent_id, request.signing_request)
+        key_id = _key_id(certificate)
+        holder = self._roster.by_name.get(name)
+        if holder and holder.key_id == key_id and holder.last_seen is None:
+            # The same host again: its first enrolment was stored, but the reply was lost.
+            certificate = self._authority.issue_agent(holder.id, request.signing_request)
+            return Enrolled(holder.id, name, certificate)
+        if not invite.uses_left:
+            raise AuthenticationError(f"The invite has already been used. {_ASK_AGAIN}")
+        if holder and not invite.replaces:
+            raise ConflictError(
+                f"An agent named {name!r} is already enrolled. Choose another --name, or use an "
+                f"invite from `consortium invite --replace {name}`."
+            )
+        labels = (holder.labels if holder else {}) | msgspec.msgpack.decode(invite.labels)
+        member = Member(agent_id, name, key_id, labels, time.time())
+        await self._database.writer.commit(
+            (statements.USE_INVITE, {"where": secret_hash, "uses_left": invite.uses_left - 1}),
+            *([holder.revocation()] if holder else []),
+            member.insertion(),
+        )
+        if holder:
+            self._dismiss(holder)
+        self._roster.add(member)
+        return Enrolled(agent_id, name, certificate)
+
+
+def _key_id(certificate: str) -> str:
+    extensions = x509.load_pem_x509_certificate(certificate.encode()).extensions
+    return extensions.get_extension_for_class(x509.SubjectKeyIdentifier).value.digest.hex()

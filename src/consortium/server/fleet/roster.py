@@ -1,0 +1,162 @@
+"""Every agent that is enrolled and not revoked, held in memory and written through."""
+
+import copy
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from sqlalchemy import select
+
+from consortium.errors import NotFoundError, UnreachableError
+from consortium.protocol import records
+from consortium.server.fleet.names import check_labels
+from consortium.server.fleet.targets import Target, unknown_agent
+from consortium.server.store import schema, statements
+from consortium.server.store.database import Database
+from consortium.server.store.times import moment, moment_or_none
+from consortium.server.store.writer import Change
+from consortium.support.signals import Signal, deadline_after
+
+CONFLICT_SHOWN_SECONDS = 600
+_encode = msgspec.msgpack.encode
+
+
+class Report(msgspec.Struct):
+    """What a host last said of itself."""
+
+    instance: str = ""
+    version: str = ""
+    os: str = "ANY"
+    is_admin: bool = False
+    facts: dict[str, Any] = {}
+    allowed: list[str] = []
+
+
+@dataclass(eq=False, slots=True)
+class Member:
+    id: str
+    name: str
+    key_id: str
+    labels: dict[str, str]
+    enrolled_at: float
+    last_launch: int = 0
+    last_seen: float | None = None
+    report: Report = field(default_factory=Report)
+    online: bool = False
+    was_online: bool = False
+    """Whether it was linked when the server last stopped."""
+    conflict: tuple[float, str] | None = None
+
+    def record(self) -> records.Agent:
+        report, conflict = self.report, self.conflict
+        recent = conflict and time.time() - conflict[0] < CONFLICT_SHOWN_SECONDS
+        return records.Agent(
+            id=self.id,
+            name=self.name,
+            online=self.online,
+            last_seen=moment_or_none(time.time() if self.online else self.last_seen),
+            version=report.version,
+            os=report.os,
+            is_admin=report.is_admin,
+            labels=dict(self.labels),
+            facts=copy.copy(report.facts),
+            allowed=list(report.allowed),
+            enrolled_at=moment(self.enrolled_at),
+            conflict=conflict[1] if conflict and recent else None,
+        )
+
+    def insertion(self) -> Change:
+        return statements.ADD_AGENT, {
+            "id": self.id,
+            "name": self.name,
+            "key_id": self.key_id,
+            "labels": _encode(self.labels),
+            "enrolled_at": self.enrolled_at,
+            "revoked_at": None,
+            "last_launch": 0,
+            "last_seen": None,
+            "online": False,
+            "report": _encode(self.report),
+        }
+
+    def revocation(self) -> Change:
+        return statements.REVOKE_AGENT, {"where": self.id, "revoked_at": time.time()}
+
+
+class Roster:
+    def __init__(self, database: Database) -> None:
+        self.by_id: dict[str, Member] = {}
+        self.by_name: dict[str, Member] = {}
+        self._database = database
+        self._changed = Signal()
+
+    async def load(self) -> None:
+        table = schema.agents
+        for row in await self._database.rows(select(table).where(table.c.revoked_at.is_(None))):
+            labels = msgspec.msgpack.decode(row.labels)
+            member = Member(row.id, row.name, row.key_id, labels, row.enrolled_at, row.last_launch)
+            member.last_seen, member.was_online = row.last_seen, row.online
+            member.report = msgspec.msgpack.decode(row.report, type=Report)
+            self.add(member)
+
+    def add(self, member: Member) -> None:
+        self.by_id[member.id] = self.by_name[member.name] = member
+
+    def remove(self, member: Member) -> None:
+        if self.by_id.pop(member.id, None):
+            del self.by_name[member.name]
+
+    def get(self, name: str) -> Member:
+        if member := self.by_name.get(name):
+            return member
+        raise unknown_agent(name, self.by_name)
+
+    def select(self, target: str | None) -> list[Member]:
+        if target is None:
+            return [self.by_name[name] for name in sorted(self.by_name)]
+        if member := self.by_name.get(target):
+            return [member]
+        return Target(target).select(self.by_name)
+
+    def see(self, member: Member, *, online: bool) -> None:
+        member.online, member.last_seen = online, time.time()
+        row = {
+            "where": member.id,
+            "last_seen": member.last_seen,
+            "online": online,
+            "report": _encode(member.report),
+        }
+        self._database.writer.write(statements.SEE_AGENT, row, replaces=member.id)
+        self._changed.notify()
+
+    async def label(self, member: Member, labels: Mapping[str, str], remove: Sequence[str]) -> None:
+        before = member.labels
+        after = {key: value for key, value in before.items() if key not in remove} | dict(labels)
+        check_labels(after)
+        # Set first, so that two changes at once build on each other.
+        member.labels = after
+        try:
+            row = {"where": member.id, "labels": _encode(after)}
+            await self._database.writer.commit((statements.LABEL_AGENT, row))
+        except Exception:
+            member.labels = before
+            raise
+        self._changed.notify()
+
+    async def wait_online(self, target: str, timeout: float) -> list[Member]:
+        deadline = deadline_after(timeout)
+        while True:
+            try:
+                members = self.select(target)
+                offline = [member.name for member in members if not member.online]
+                if not offline:
+                    return members
+                problem = f"Still offline: {', '.join(offline[:10])}{' ...' * (len(offline) > 10)}"
+            except NotFoundError as error:
+                problem = str(error)
+            try:
+                await self._changed.wait(deadline)
+            except TimeoutError:
+                raise UnreachableError(f"Gave up after {timeout:g} s. {problem}") from None

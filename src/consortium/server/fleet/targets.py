@@ -1,0 +1,65 @@
+"""A target: names and globs, of which one must match, and label tests, which all must."""
+
+import difflib
+import re
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Protocol, TypeVar
+
+from consortium.errors import InvalidRequestError, LimitError, NotFoundError
+
+MAX_PATTERNS = 100
+_LABEL_TEST = re.compile(r"([^=!]+?)\s*(!?=)\s*([^=]*)")
+_WILDCARD = re.compile(r"[*?\[]")
+
+
+class Labelled(Protocol):
+    name: str
+    labels: dict[str, str]
+
+
+A = TypeVar("A", bound=Labelled)
+
+
+class Target:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._names: set[str] = set()
+        self._globs: list[str] = []
+        self._tests: list[tuple[str, bool, str]] = []
+        for term in map(str.strip, text.split(",")):
+            if "=" in term and (test := _LABEL_TEST.fullmatch(term)):
+                self._tests.append((test[1], test[2] == "=", test[3]))
+            elif not term or "=" in term:
+                raise InvalidRequestError(
+                    f"{text!r:.120} is not a target. Write a name, a glob (web*), a list "
+                    "(web1,web2) or label tests (role=web,env!=prod)."
+                )
+            elif _WILDCARD.search(term):
+                self._globs.append(term)
+            else:
+                self._names.add(term)
+        if len(self._globs) + len(self._tests) > MAX_PATTERNS:
+            raise LimitError(f"A target has at most {MAX_PATTERNS} globs and label tests.")
+
+    def matches(self, agent: Labelled) -> bool:
+        named = agent.name in self._names or any(fnmatchcase(agent.name, g) for g in self._globs)
+        return (named or not (self._names or self._globs)) and all(
+            (key in agent.labels and fnmatchcase(agent.labels[key], value)) == wanted
+            for key, wanted, value in self._tests
+        )
+
+    def select(self, agents: Mapping[str, A]) -> list[A]:
+        """The matching agents by name. A name that no agent has, or no match, is an error."""
+        if missing := self._names - agents.keys():
+            raise unknown_agent(min(missing), agents)
+        candidates = self._names if self._names and not self._globs else agents
+        if chosen := [agents[name] for name in sorted(candidates) if self.matches(agents[name])]:
+            return chosen
+        raise NotFoundError(f"No agent matches {self._text!r:.120}. See `consortium agents list`.")
+
+
+def unknown_agent(name: str, known: Mapping[str, object]) -> NotFoundError:
+    nearest = difflib.get_close_matches(name[:128], known, n=1) if len(known) <= 1000 else []
+    advice = f"Did you mean {nearest[0]!r}?" if nearest else "See `consortium agents list`."
+    return NotFoundError(f"No agent is named {name!r:.120}. {advice}")

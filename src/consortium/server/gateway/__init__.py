@@ -1,0 +1,1 @@
+"""The port that agents dial. Without a certificate, all that it offers is enrolment."""

@@ -1,0 +1,188 @@
+"""One agent's connection. Its certificate says who it is, and so whose tasks it can speak of."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+from picows import WSFrame, WSMsgType, WSTransport
+
+from consortium.errors import AuthenticationError, ConflictError, ConsortiumError, ProtocolError
+from consortium.framework.agents import SupportedOS
+from consortium.link.socket import CONNECT_SECONDS, MessageSocket
+from consortium.protocol.data import DataError, decode_data
+from consortium.protocol.frames import FrameDecoder
+from consortium.protocol.messages import (
+    End,
+    Flow,
+    FromAgent,
+    Hello,
+    Item,
+    Message,
+    Piece,
+    Refusal,
+    Status,
+    Welcome,
+)
+from consortium.server.access.authority import agent_id_of
+from consortium.server.fleet.roster import Report
+from consortium.server.tasks.dispatcher import Dispatcher
+from consortium.server.tasks.lane import Lane
+from consortium.support.display import printable
+
+PROBE_SECONDS = 3.0
+"""How long a link has to show that it is alive when another claims its identity."""
+
+log = logging.getLogger("consortium.gateway")
+
+
+class AgentLink(MessageSocket):
+    decoder = FrameDecoder(FromAgent)
+    _lane: Lane
+
+    def __init__(self, dispatcher: Dispatcher, links: set[MessageSocket]) -> None:
+        super().__init__()
+        self._dispatcher = dispatcher
+        self._roster = dispatcher.resources.roster
+        self._links = links
+        self._dispatch: dict[type, Callable[[Any], None]] = {}
+        self._hello_timer: asyncio.TimerHandle | None = None
+        self._probe: asyncio.Event | None = None
+        self._peer = ""
+
+    def on_open(self) -> None:
+        assert self.transport
+        self._links.add(self)
+        tcp = self.transport.underlying_transport
+        self._peer = str((tcp.get_extra_info("peername") or ["?"])[0])
+        agent_id = agent_id_of(tcp.get_extra_info("peercert"))
+        if member := self._roster.by_id.get(agent_id or ""):
+            self._lane = self._dispatcher.lane(member)
+            self._dispatch = {Hello: self._on_hello}
+            self._hello_timer = self._loop.call_later(CONNECT_SECONDS, self.abort)
+        else:
+            self._refuse(_not_enrolled())
+
+    def on_ws_frame(self, transport: WSTransport, frame: WSFrame) -> None:
+        if self._probe:
+            self._probe.set()
+        super().on_ws_frame(transport, frame)
+
+    def on_message(self, message: Any) -> None:
+        if (receive := self._dispatch.get(type(message))) is None:
+            raise ProtocolError(f"a {type(message).__name__} message came out of turn")
+        receive(message)
+
+    def on_closed(self) -> None:
+        self._links.discard(self)
+        if self._hello_timer:
+            self._hello_timer.cancel()
+        if self._probe:
+            self._probe.set()
+        if not self._dispatch:
+            return
+        member = self._lane.member
+        if self.fault:
+            log.warning("Dropped the link of %s: %s", member.name, printable(self.fault))
+        if self._lane.link is self and not self._dispatcher.resources.stopping:
+            self._lane.disconnect()
+            self._roster.see(member, online=False)
+            log.info("%s is offline.", member.name)
+
+    async def is_alive(self) -> bool:
+        if self.transport is None:
+            return False
+        self._probe = probe = self._probe or asyncio.Event()
+        self.transport.send_ping(b"probe")
+        try:
+            await asyncio.wait_for(probe.wait(), PROBE_SECONDS)
+        except TimeoutError:
+            return False
+        finally:
+            self._probe = None
+        return self.transport is not None
+
+    def is_user_specific_pong(self, frame: WSFrame) -> bool:
+        # Leaves the answer to a probe for `on_ws_frame`; the heartbeat's own has no payload.
+        return frame.msg_type == WSMsgType.PONG and not frame.payload_size
+
+    def _on_hello(self, hello: Hello) -> None:
+        try:
+            facts = decode_data(hello.facts)
+        except DataError as error:
+            raise ProtocolError(f"its hello is malformed: {error}") from None
+        os = hello.os if hello.os in SupportedOS.__members__ else SupportedOS.ANY.value
+        report = Report(hello.instance, hello.version, os, hello.is_admin, facts)
+        self._dispatch = {Status: lambda status: setattr(hello, "status", status)}
+        if self._lane.link and self._lane.member.report.instance != hello.instance:
+            self._dispatcher.chore(self._contest(hello, report))
+        else:
+            self._take_over(hello, report)
+
+    async def _contest(self, hello: Hello, report: Report) -> None:
+        """Another process holds this identity: either its link is dead, or one is a clone."""
+        member = self._lane.member
+        while isinstance(holder := self._lane.link, AgentLink):
+            if await holder.is_alive():
+                conflict = (
+                    f"Two machines use the identity of {member.name}: {holder._peer}, which keeps "
+                    f"it, and {self._peer}. On the copy, run `consortium-agent leave` and enrol "
+                    "it under a name of its own."
+                )
+                if member.record().conflict is None:
+                    log.warning("%s", conflict)
+                member.conflict = time.time(), conflict
+                return self._refuse(ConflictError(conflict))
+            holder.abort()
+        try:
+            return self._take_over(hello, report) if self.transport else None
+        except ProtocolError as error:
+            return self.close(str(error))
+
+    def _take_over(self, hello: Hello, report: Report) -> None:
+        lane, member = self._lane, self._lane.member
+        if member.id not in self._roster.by_id:
+            return self._refuse(_not_enrolled())
+        if lane.link:
+            lane.link.abort()
+        if self._hello_timer:
+            self._hello_timer.cancel()
+        self._dispatch = {
+            Message: self._on_item,
+            Piece: self._on_item,
+            End: self._on_item,
+            Flow: self._on_flow,
+            Status: self._on_status,
+        }
+        report.allowed = hello.status.allowed
+        member.report = report
+        self._roster.see(member, online=True)
+        log.info("%s is online, from %s.", member.name, self._peer)
+        self.send(Welcome())
+        return self._dispatcher.connect(lane, self, hello)
+
+    def _on_item(self, item: Item) -> None:
+        # A line that has just ended here may still have items on their way.
+        if (line := self._lane.lines.get(item.number)) and line.socket is self:
+            line.on_item(item)
+
+    def _on_flow(self, flow: Flow) -> None:
+        if (line := self._lane.lines.get(flow.number)) and line.socket is self:
+            line.on_flow(flow)
+
+    def _on_status(self, status: Status) -> None:
+        self._lane.member.report.allowed = status.allowed
+        self._roster.see(self._lane.member, online=True)
+        self._lane.set_accepting(status.accepting)
+
+    def _refuse(self, error: ConsortiumError) -> None:
+        self.send(Refusal(error.code, str(error)))
+        self.close()
+
+
+def _not_enrolled() -> AuthenticationError:
+    return AuthenticationError(
+        "this agent is not enrolled here, or was revoked; to rejoin, run "
+        "`consortium-agent leave` and enrol with a new invite"
+    )

@@ -1,0 +1,105 @@
+"""Accepts agents' connections, and routes each to enrolment or to a link."""
+
+import asyncio
+import logging
+import socket
+import ssl
+from typing import Any
+
+import picows
+from picows import WSListener, WSUpgradeRequest, WSUpgradeResponseWithListener
+
+from consortium.errors import ConsortiumError, LimitError, ProtocolError
+from consortium.link.socket import CONNECT_SECONDS, MessageSocket, heartbeat_options
+from consortium.protocol.frames import FrameDecoder
+from consortium.protocol.limits import MAX_FRAME
+from consortium.protocol.messages import ENROL_PATH, LINK_PATH, Authority, Enrol, Refusal
+from consortium.server.fleet.invites import Invites
+from consortium.server.gateway.agent_link import AgentLink
+from consortium.server.handshake import check_version, refuse
+from consortium.server.tasks.dispatcher import Dispatcher
+
+MAX_ENROLLING = 256
+"""Connections that have shown no certificate, at one time."""
+BACKLOG = 1024
+
+log = logging.getLogger("consortium.gateway")
+
+
+class _Enrolment(MessageSocket):
+    decoder = FrameDecoder(Enrol)
+
+    def __init__(self, gateway: "Gateway") -> None:
+        super().__init__()
+        self._gateway = gateway
+        self._asked = False
+
+    def on_open(self) -> None:
+        self._gateway.enrolling.add(self)
+        self._timer = self._loop.call_later(CONNECT_SECONDS, self.abort)
+        self.send(Authority(self._gateway.ca_pem))
+
+    def on_message(self, message: Any) -> None:
+        if self._asked:
+            raise ProtocolError("one connection enrols one agent")
+        self._asked = True
+        self._gateway.dispatcher.chore(self._answer(message))
+
+    def on_closed(self) -> None:
+        self._gateway.enrolling.discard(self)
+        self._timer.cancel()
+
+    async def _answer(self, request: Enrol) -> None:
+        try:
+            enrolled = await self._gateway.invites.redeem(request)
+        except ConsortiumError as error:
+            self.send(Refusal(error.code, str(error)))
+        else:
+            log.info("%s has enrolled.", enrolled.name)
+            self.send(enrolled)
+        self.close()
+
+
+class Gateway:
+    _server: asyncio.Server
+
+    def __init__(self, dispatcher: Dispatcher, invites: Invites, ca_pem: str) -> None:
+        self.dispatcher = dispatcher
+        self.invites = invites
+        self.ca_pem = ca_pem
+        self.enrolling: set[MessageSocket] = set()
+        self._links: set[MessageSocket] = set()
+
+    async def listen(self, listener: socket.socket, context: ssl.SSLContext) -> None:
+        self._server = await picows.ws_create_server(
+            self._route,
+            sock=listener,
+            ssl=context,
+            backlog=BACKLOG,
+            ssl_handshake_timeout=CONNECT_SECONDS,
+            max_frame_size=MAX_FRAME,
+            read_buffer_init_size=4096,
+            **heartbeat_options(self.dispatcher.resources.limits.heartbeat),
+        )
+
+    def close(self) -> None:
+        self._server.close()
+        for link in [*self._links, *self.enrolling]:
+            link.abort()
+
+    def _route(
+        self, request: WSUpgradeRequest
+    ) -> WSListener | WSUpgradeResponseWithListener | None:
+        if self.dispatcher.resources.stopping:
+            return None
+        try:
+            check_version(request)
+            if request.path == LINK_PATH.encode():
+                return AgentLink(self.dispatcher, self._links)
+            if request.path != ENROL_PATH.encode():
+                raise ProtocolError("This port is for agents. The API has a port of its own.")
+            if len(self.enrolling) >= MAX_ENROLLING:
+                raise LimitError("Too many hosts are enrolling at once. Try again shortly.")
+        except ConsortiumError as error:
+            return refuse(error)
+        return _Enrolment(self)

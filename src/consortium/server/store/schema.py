@@ -1,0 +1,107 @@
+"""The tables. Times are seconds since the epoch; `LargeBinary` columns hold MessagePack."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
+
+metadata = MetaData()
+
+agents = Table(
+    "agents",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("key_id", Text, nullable=False),
+    Column("labels", LargeBinary, nullable=False),
+    Column("enrolled_at", Double, nullable=False),
+    Column("revoked_at", Double),
+    Column("last_launch", BigInteger, nullable=False),
+    Column("last_seen", Double),
+    Column("online", Boolean, nullable=False),
+    Column("report", LargeBinary, nullable=False),
+    Index("agents_by_name", "name", unique=True, sqlite_where=text("revoked_at IS NULL")),
+)
+
+invites = Table(
+    "invites",
+    metadata,
+    Column("secret_hash", Text, primary_key=True),
+    Column("labels", LargeBinary, nullable=False),
+    Column("uses_left", Integer, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Column("replaces", Text),
+    Column("created_by", Text, nullable=False),
+    CheckConstraint("uses_left >= 0", name="invites_not_overused"),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("secret_hash", Text, primary_key=True),
+    Column("user", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
+
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("agent_id", Text, nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("capability", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("submitted_by", Text, nullable=False),
+    Column("key", Text),
+    Column("created_at", Double, nullable=False),
+    Column("started_at", Double),
+    Column("finished_at", Double),
+    Column("number", BigInteger),
+    Column("stopping", Text),
+    Column("late_from", BigInteger),
+    Column("summary", Text),
+    # The large columns come last, so that a listing never reads past them.
+    Column("request", LargeBinary, nullable=False),
+    Column("sealed_arguments", LargeBinary),
+    Column("launch", LargeBinary),
+    Column("checkpoint", LargeBinary),
+    Column("result", LargeBinary),
+    Index("tasks_by_agent", "agent", "id"),
+    Index("tasks_by_capability", "capability", "id"),
+    Index("tasks_by_state", "state", "id"),
+    Index("tasks_by_key", "key"),
+    CheckConstraint("(finished_at IS NULL) = (result IS NULL)", name="tasks_end_with_a_result"),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("task_id", Text, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("event", LargeBinary, nullable=False),
+)
+
+artifacts = Table(
+    "artifacts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("task_id", Text),
+    Column("name", Text, nullable=False),
+    Column("owner", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("digest", Text),
+    Column("complete", Boolean, nullable=False),
+    Index("artifacts_by_task", "task_id"),
+    Index("artifacts_by_age", "created_at"),
+)

@@ -1,0 +1,61 @@
+"""Every change that goes through the batching writer, in the order that a commit applies them."""
+
+from sqlalchemy import Table, bindparam, delete, insert, null, update
+from sqlalchemy.dialects.sqlite import insert as upsert
+
+from consortium.server.store.schema import agents, artifacts, events, invites, tasks, tokens
+from consortium.server.store.writer import Statement
+
+
+def _insert(table: Table, *names: str) -> Statement:
+    return Statement(insert(table).values({n: bindparam(n) for n in names or table.c.keys()}))
+
+
+def _update(table: Table, *names: str, clear: tuple[str, ...] = ()) -> Statement:
+    (key,) = table.primary_key
+    values: dict[str, object] = {name: bindparam(name) for name in names}
+    values |= dict.fromkeys(clear, null())
+    return Statement(update(table).where(key == bindparam("where")).values(values))
+
+
+def _delete(table: Table, column: str) -> Statement:
+    return Statement(delete(table).where(table.c[column] == bindparam("where")))
+
+
+def _save(table: Table, *changing: str) -> Statement:
+    row = upsert(table).values({name: bindparam(name) for name in table.c.keys()})  # noqa: SIM118
+    changes = {name: row.excluded[name] for name in changing}
+    return Statement(row.on_conflict_do_update(index_elements=table.primary_key, set_=changes))
+
+
+DELETE_TOKENS = _delete(tokens, "user")
+ADD_TOKEN = _insert(tokens)
+
+ADD_INVITE = _insert(invites)
+USE_INVITE = _update(invites, "uses_left")
+
+REVOKE_AGENT = _update(agents, "revoked_at")
+ADD_AGENT = _insert(agents)
+LABEL_AGENT = _update(agents, "labels")
+SEE_AGENT = _update(agents, "last_seen", "online", "report")
+COUNT_LAUNCH = _update(agents, "last_launch")
+
+ADD_TASK = _insert(
+    tasks,
+    *("id", "agent_id", "agent", "capability", "submitted_by", "key", "created_at", "request"),
+    *("sealed_arguments", "state", "started_at", "number", "launch"),
+)
+LAUNCH_TASK = _update(tasks, "state", "started_at", "number", "launch")
+CHECKPOINT_TASK = _update(tasks, "checkpoint")
+STOP_TASK = _update(tasks, "stopping")
+END_TASK = _update(
+    tasks,
+    *("state", "finished_at", "summary", "result", "late_from"),
+    clear=("sealed_arguments", "launch", "checkpoint"),
+)
+MOVE_LATE_OUTPUT = _update(tasks, "late_from")
+
+SAVE_EVENT = _save(events, "event")
+
+SAVE_ARTIFACT = _save(artifacts, "size", "digest", "complete")
+DELETE_ARTIFACT = _delete(artifacts, "id")

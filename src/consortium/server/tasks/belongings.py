@@ -1,0 +1,119 @@
+"""The artifacts of one task: its `services.artifacts`, and where its large output goes."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from consortium.errors import ConflictError, LimitError
+from consortium.protocol.payload import PayloadSource, as_payload
+from consortium.protocol.records import Artifact
+from consortium.server.artifacts.growing import GrowingArtifact
+from consortium.server.artifacts.service import CHUNK, derive_id
+from consortium.server.tasks.resources import Resources
+from consortium.server.tasks.stored import Checkpoint, Heading
+from consortium.support.signals import Signal
+
+
+@dataclass(slots=True)
+class Writer:
+    growing: GrowingArtifact
+    discarded: bool = False
+
+    @property
+    def id(self) -> str:
+        return self.growing.record.id
+
+    @property
+    def size(self) -> int:
+        return self.growing.record.size
+
+    @property
+    def digest(self) -> str:
+        return self.growing.digest
+
+    async def write(self, data: bytes) -> None:
+        await self.growing.write(bytes(data))
+
+    async def close(self) -> Artifact:
+        await self.growing.close(complete=True)
+        return self.growing.snapshot()
+
+    def discard(self) -> None:
+        self.discarded = True
+
+
+class TaskArtifacts:
+    def __init__(self, resources: Resources, heading: Heading, changed: Signal) -> None:
+        self.writers: dict[str, Writer] = {}
+        self.closed = False
+        self._resources = resources
+        self._heading = heading
+        self._changed = changed
+
+    def create(self, name: str) -> Writer:
+        return self.open(derive_id(self._heading.id, "named", name), name)
+
+    def open(self, artifact_id: str, name: str) -> Writer:
+        if writer := self.writers.get(artifact_id):
+            return writer
+        if self.closed:
+            raise ConflictError("The task has ended, and can store no more.")
+        if len(self.writers) >= (most := self._resources.limits.artifacts_per_task):
+            raise LimitError(f"A task has at most {most:,} artifacts.")
+        heading = self._heading
+        growing = self._resources.artifacts.create(
+            artifact_id, name, heading.submitted_by, heading.id
+        )
+        self.writers[artifact_id] = writer = Writer(growing)
+        self._changed.notify()
+        return writer
+
+    async def store(self, name: str, content: PayloadSource) -> Artifact:
+        writer = self.create(name)
+        if not writer.growing.open or writer.size:
+            raise ConflictError(f"This task already has an artifact named {name!r}.")
+        if payload := as_payload(content):
+            async for chunk in payload:
+                for start in range(0, len(chunk), CHUNK):
+                    await writer.write(chunk[start : start + CHUNK])
+        return await writer.close()
+
+    async def get(self, artifact_id: str) -> Artifact:
+        return await self._resources.artifacts.get(artifact_id)
+
+    def read(self, artifact_id: str, offset: int = 0) -> AsyncIterator[bytes]:
+        return self._resources.artifacts.chunks(artifact_id, offset)
+
+    async def export(self, artifact_id: str, folder: str) -> str:
+        artifact = await self.get(artifact_id)
+        return await self._resources.downloads.export(artifact, folder, self._heading.agent)
+
+    def records(self) -> list[Artifact]:
+        return [each.growing.snapshot() for each in self.writers.values() if not each.discarded]
+
+    async def reopen(self, records: list[Artifact], checkpoint: Checkpoint | None) -> None:
+        """After a restart: as the checkpoint left them, or without one as they are found."""
+        for record in records:
+            if record.complete and (checkpoint is None or record.id in checkpoint.closed_artifacts):
+                growing = await self._resources.artifacts.reopen(record, None)
+                await growing.close(complete=True)
+            else:
+                size = checkpoint.artifacts.get(record.id, 0) if checkpoint else None
+                growing = await self._resources.artifacts.reopen(record, size)
+                if size is not None and growing.record.size < size:
+                    raise ConflictError(f"its artifact {record.name!r} has lost data")
+            self.writers[record.id] = Writer(growing)
+
+    async def close(self, *, complete: bool) -> None:
+        self.closed = True
+        for writer in self.writers.values():
+            await writer.growing.close(complete=complete and not writer.discarded)
+
+    async def release(self) -> None:
+        """After the task's last commit."""
+        artifacts = self._resources.artifacts
+        for writer in self.writers.values():
+            artifacts.retire(writer.growing)
+        await asyncio.gather(
+            *(artifacts.delete(w.growing.record) for w in self.writers.values() if w.discarded)
+        )

@@ -1,0 +1,110 @@
+"""`self.services` for one task. Each call is made as the task's submitter."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from consortium.errors import InvalidRequestError
+from consortium.framework.agents import Services
+from consortium.protocol import calls, records
+from consortium.server.access.tokens import Caller
+from consortium.server.catalogue import Catalogue
+from consortium.server.fleet.roster import Roster
+from consortium.server.tasks.run import TaskRun
+from consortium.server.tasks.runtime import TaskRuntime
+
+if TYPE_CHECKING:
+    from consortium.server.tasks.service import Tasks
+
+
+@dataclass
+class _Agents:
+    _roster: Roster
+
+    async def get(self, name: str) -> records.Agent:
+        return self._roster.get(name).record()
+
+    async def list(self, target: str | None = None) -> list[records.Agent]:
+        return [member.record() for member in self._roster.select(target)]
+
+
+@dataclass
+class _Capabilities:
+    _catalogue: Catalogue
+
+    async def get(self, name: str) -> records.Capability:
+        return self._catalogue.get(name).record()
+
+    async def list(self) -> list[records.Capability]:
+        return [offering.record() for offering in self._catalogue.all()]
+
+
+@dataclass
+class _Children:
+    _tasks: "Tasks"
+    _parent: TaskRun
+    _runtime: TaskRuntime
+    _caller: Caller
+
+    async def submit(
+        self,
+        agent: str,
+        capability: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> records.Task:
+        parent = self._parent
+        # Numbered, so that a resumed parent finds the children that it had started.
+        self._runtime.children += 1
+        fields = {
+            "target": agent,
+            "capability": capability,
+            "arguments": dict(arguments or {}),
+            "timeout": timeout,
+            "single": True,
+            "key": f"{parent.heading.id}/{self._runtime.children}",
+            "first_try": not parent.recovered,
+        }
+        try:
+            call = msgspec.convert(fields, calls.Submit)
+        except msgspec.ValidationError as error:
+            raise InvalidRequestError(f"cannot start that task: {error}") from None
+        return (await self._tasks.submit(self._caller, call, parent.request.depth + 1))[0]
+
+    async def run(
+        self,
+        agent: str,
+        capability: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> records.Task:
+        child = await self.submit(agent, capability, arguments, timeout=timeout)
+        try:
+            return await self.wait(child.id)
+        except asyncio.CancelledError:
+            if not self._parent.resources.stopping:
+                await self.cancel(child.id)
+            raise
+
+    async def get(self, task_id: str) -> records.Task:
+        return await self._tasks.get(self._caller, str(task_id))
+
+    async def wait(self, task_id: str) -> records.Task:
+        return await self._tasks.wait(self._caller, str(task_id), None)
+
+    async def cancel(self, task_id: str) -> records.Task:
+        return await self._tasks.cancel(self._caller, str(task_id))
+
+
+def services_for(tasks: "Tasks", run: TaskRun, runtime: TaskRuntime) -> Services:
+    return Services(
+        agents=_Agents(run.resources.roster),
+        tasks=_Children(tasks, run, runtime, Caller(run.heading.submitted_by)),
+        artifacts=run.artifacts,
+        capabilities=_Capabilities(run.resources.catalogue),
+    )

@@ -1,0 +1,117 @@
+"""Takes up the tasks that were unfinished when the server last stopped, however it stopped."""
+
+import logging
+from typing import Any
+
+import msgspec
+from sqlalchemy import Row, select
+
+from consortium.errors import ConsortiumError
+from consortium.framework.agents import BaseAgentCapability
+from consortium.protocol.messages import Ending, Launch
+from consortium.protocol.states import MOVES, TaskState
+from consortium.server.catalogue import Offering
+from consortium.server.fleet.roster import Member
+from consortium.server.store import schema
+from consortium.server.tasks.dispatcher import Dispatcher
+from consortium.server.tasks.late import attach_items
+from consortium.server.tasks.outcomes import Outcome
+from consortium.server.tasks.run import TaskRun
+from consortium.server.tasks.stored import Checkpoint, StoredTask, read_tasks
+
+log = logging.getLogger("consortium.tasks")
+
+
+class _Missing(BaseAgentCapability):
+    """Stands in for a capability that is no longer installed, so that its tasks can end."""
+
+    name = "missing"
+
+
+async def recover(dispatcher: Dispatcher) -> None:
+    resources = dispatcher.resources
+    unfinished = schema.tasks.c.state.in_(list(MOVES))
+    found = await resources.database.read(lambda connection: read_tasks(connection, unfinished))
+    await _sweep_spills(dispatcher, {task.heading.id for task, _ in found})
+    runs = [await _recover(dispatcher, task, row) for task, row in found]
+    # Only now, since a resumed capability may ask for any other task or artifact.
+    for run in runs:
+        if run.concluding:
+            continue
+        if run.launch:
+            run.start()
+        else:
+            run.lane.waiting[run] = None
+            run.expire_unless_linked_by(run.lane.grace_until)
+    if found:
+        log.info("Took up %d unfinished task(s).", len(found))
+
+
+async def _recover(dispatcher: Dispatcher, task: StoredTask, row: Row[Any]) -> TaskRun:
+    resources, heading = dispatcher.resources, task.heading
+    sealed = row.sealed_arguments is not None
+
+    def unseal(stored: bytes) -> bytes:
+        return resources.sealer.open(heading.id, stored) if sealed else stored
+
+    obstacle: str | None = None
+    offering, arguments = Offering(_Missing, ""), b""
+    try:
+        arguments = unseal(row.sealed_arguments) if sealed else task.request.arguments
+        offering = resources.catalogue.get(task.request.lookup)
+    except ConsortiumError as error:
+        obstacle = str(error).rstrip(".")
+    if member := resources.roster.by_id.get(row.agent_id):
+        lane = dispatcher.lane(member)
+    else:
+        obstacle = "its agent was revoked"
+        lane = dispatcher.lane(Member(row.agent_id, heading.agent, "", {}, 0))
+    run = dispatcher.new_run(lane, offering, heading, task.request, arguments)
+    run.stored = run.recovered = True
+    run.timeline.events = task.events
+
+    if heading.state is not TaskState.RUNNING:
+        await run.artifacts.reopen(task.artifacts, Checkpoint())
+        if row.stopping:
+            run.request_stop(TaskState(row.stopping))
+        elif obstacle:
+            run.conclude_now(Outcome(TaskState.ERRORED, f"The task cannot start: {obstacle}."))
+        return run
+
+    checkpoint = Checkpoint()
+    if obstacle is None and row.checkpoint:
+        checkpoint = msgspec.msgpack.decode(unseal(row.checkpoint), type=Checkpoint)
+    if obstacle is None and not offering.cls.resumable:
+        obstacle = f"{offering.name} is not resumable"
+    line = run.open_line(row.number)
+    line.restore(checkpoint.read, checkpoint.sent)
+    line.offered_to = lane.member.report.instance
+    try:
+        await run.artifacts.reopen(task.artifacts, None if obstacle else checkpoint)
+        run.output.restore(checkpoint.output)
+    except ConsortiumError as error:
+        obstacle = obstacle or str(error).rstrip(".")
+
+    if obstacle:
+        reason = f"The server restarted while the task ran, and {obstacle}."
+        if line.replaying:
+            await attach_items(resources, task, iter(line.take, None), checkpoint.read + 1)
+        line.end_here(Ending.INTERRUPTED, reason, out_of_reach=True)
+        run.conclude_now(Outcome(TaskState.INTERRUPTED, reason))
+        return run
+
+    run.launch = line.launch = msgspec.msgpack.decode(unseal(row.launch), type=Launch)
+    run.resumed_from = checkpoint
+    run.timeline.count = checkpoint.events
+    if row.stopping:
+        run.request_stop(TaskState(row.stopping))
+    return run
+
+
+async def _sweep_spills(dispatcher: Dispatcher, unfinished: set[str]) -> None:
+    resources, tasks = dispatcher.resources, schema.tasks.c
+    for path in list(resources.spill_folder.iterdir()):
+        if path.name not in unfinished:
+            query = select(tasks.id).where(tasks.id == path.name, tasks.late_from.is_not(None))
+            if not await resources.database.rows(query):
+                path.unlink()

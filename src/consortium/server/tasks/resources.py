@@ -1,0 +1,30 @@
+"""The parts of the server that every task uses."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from consortium.protocol.channel import WindowPool
+from consortium.server.access.sealing import Sealer
+from consortium.server.artifacts.downloads import DownloadArea
+from consortium.server.artifacts.service import Artifacts
+from consortium.server.catalogue import Catalogue
+from consortium.server.fleet.roster import Roster
+from consortium.server.settings import Limits
+from consortium.server.store.database import Database
+from consortium.server.store.disk import DiskGuard
+
+
+@dataclass(slots=True)
+class Resources:
+    limits: Limits
+    database: Database
+    disk: DiskGuard
+    roster: Roster
+    catalogue: Catalogue
+    artifacts: Artifacts
+    downloads: DownloadArea
+    sealer: Sealer
+    windows: WindowPool
+    spill_folder: Path
+    stopping: bool = False
+    """The server is going down: tasks are left as they are, for the next start."""

@@ -1,0 +1,356 @@
+"""One unfinished task: its moves between states, each stored before anyone hears of it."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import msgspec
+
+from consortium.errors import ConsortiumError
+from consortium.framework.agents import Services
+from consortium.protocol import records
+from consortium.protocol.data import mask
+from consortium.protocol.messages import End, Ending, Launch
+from consortium.protocol.states import MOVES, TaskState
+from consortium.server.catalogue import Offering
+from consortium.server.store import statements
+from consortium.server.store.writer import Values
+from consortium.server.tasks.belongings import TaskArtifacts
+from consortium.server.tasks.lane import Lane
+from consortium.server.tasks.line import CapabilityLine
+from consortium.server.tasks.operator_input import OperatorInput
+from consortium.server.tasks.outcomes import (
+    Outcome,
+    outcome_of_error,
+    outcome_of_result,
+    overrule,
+    platform_refusal,
+)
+from consortium.server.tasks.output import TaskOutput
+from consortium.server.tasks.resources import Resources
+from consortium.server.tasks.runtime import TaskRuntime
+from consortium.server.tasks.stored import Checkpoint, Heading, Request, Result, StoredTask, pack
+from consortium.server.tasks.timeline import Timeline
+from consortium.support.durations import format_duration
+from consortium.support.signals import Signal
+
+SUMMARY_LENGTH = 200
+_DRAIN_SECONDS = 0.5
+"""A stopped task's capability may read what is left, until it pauses for this long."""
+_CANCELS_IGNORED = 6
+
+ServicesFactory = Callable[["TaskRun", TaskRuntime], Services]
+
+
+class TaskRun:
+    stored = recovered = concluding = False
+    launch: Launch | None = None
+    line: CapabilityLine | None = None
+    stop: Outcome | None = None
+    """How the task will end, once the agent confirms that it has stopped."""
+    resumed_from: Checkpoint | None = None
+    final: StoredTask | None = None
+    _runtime: TaskRuntime | None = None
+    _input: OperatorInput | None = None
+    _coroutine: asyncio.Task[None] | None = None
+    _timer: asyncio.TimerHandle | None = None
+    _executing = False
+    _cancels = 0
+
+    def __init__(
+        self,
+        resources: Resources,
+        lane: Lane,
+        offering: Offering,
+        heading: Heading,
+        request: Request,
+        arguments: bytes,
+        secrets: list[str],
+        make_services: ServicesFactory,
+        on_final: Callable[["TaskRun"], None],
+    ) -> None:
+        self.resources = resources
+        self.lane = lane
+        self.offering = offering
+        self.heading = heading
+        self.request = request
+        self.arguments = arguments
+        self.secrets = secrets
+        self.make_services = make_services
+        self.changed = Signal()
+        self.timeline = Timeline(resources, heading.id, secrets, self.changed)
+        self.artifacts = TaskArtifacts(resources, heading, self.changed)
+        self.output = TaskOutput(heading.id, self.artifacts, self.changed)
+        self._on_final = on_final
+        self._ended = Signal()
+
+    @property
+    def operator_input(self) -> OperatorInput:
+        if self._input is None:
+            self._input = OperatorInput(
+                self.resources.limits.operator_absence,
+                self.resumed_from.inputs if self.resumed_from else 0,
+                resumable=self.offering.cls.resumable,
+            )
+        return self._input
+
+    def record(self) -> records.Task:
+        if self.final:
+            return self.final.record()
+        return self._snapshot(Result(progress=self.timeline.progress)).record()
+
+    async def wait(self) -> StoredTask:
+        while self.final is None:
+            await self._ended.wait()
+        return self.final
+
+    def seal(self, plain: bytes) -> bytes:
+        return self.resources.sealer.seal(self.heading.id, plain) if self.secrets else plain
+
+    # From queued to running.
+
+    def prepare_launch(
+        self, command: str, arguments: bytes, data: bytes, payload: bytes | None
+    ) -> Values:
+        """Take a launch number, and return the columns that say that the task runs."""
+        heading, number = self.heading, self.lane.next_number()
+        self.launch = Launch(
+            number,
+            heading.id,
+            command,
+            arguments,
+            data,
+            payload,
+            self.request.timeout,
+            heading.submitted_by,
+            self.secrets,
+        )
+        self.open_line(number)
+        heading.started_at = time.time()
+        return {
+            "state": TaskState.RUNNING.value,
+            "started_at": heading.started_at,
+            "number": number,
+            "launch": self.seal(pack(self.launch)),
+        }
+
+    def open_line(self, number: int) -> CapabilityLine:
+        replayable = self.offering.cls.resumable
+        self.line = self.lane.open_line(number, self.heading.id, replayable=replayable)
+        self.line.on_end = self._on_handler_end
+        return self.line
+
+    async def store_launch(
+        self, command: str, arguments: bytes, data: bytes, payload: bytes | None
+    ) -> None:
+        writer = self.resources.database.writer
+        row = self.prepare_launch(command, arguments, data, payload)
+        writer.write(statements.LAUNCH_TASK, {"where": self.heading.id, **row})
+        writer.after_commit(self.send_launch)
+        await writer.synced()
+
+    def send_launch(self) -> None:
+        assert self.line and self.launch
+        self._move(TaskState.RUNNING)
+        self.lane.send_launch(self.line, self.launch)
+
+    def start(self) -> None:
+        """It is this task's turn."""
+        self.lane.waiting.pop(self, None)
+        self.lane.active.add(self)
+        self._set_timer(None)
+        if (timeout := self.request.timeout) is not None and self.stop is None:
+            spent = max(time.time() - (self.heading.started_at or time.time()), 0)
+            self._set_timer(timeout - spent, self.request_stop, TaskState.TIMED_OUT)
+        self._spawn(self._live())
+
+    def expire_unless_linked_by(self, deadline: float | None) -> None:
+        if deadline is None or not self.stored:
+            return self._set_timer(None)
+        queue_for = self.request.queue_for
+        left = max(
+            deadline - asyncio.get_running_loop().time(),
+            self.heading.created_at + queue_for - time.time(),
+        )
+        name = self.heading.agent
+        if queue_for:
+            reason = f"The agent {name} stayed offline for {format_duration(queue_for)}."
+        else:
+            reason = f"The agent {name} is offline. To wait for it, use --queue-for."
+        return self._set_timer(left, self.abandon, TaskState.EXPIRED, reason)
+
+    # Stopping.
+
+    def request_stop(self, state: TaskState, reason: str = "") -> None:
+        """Cancel or time out. A handler that may be running has to confirm it first."""
+        if self.stop or self.concluding:
+            return
+        if state is TaskState.TIMED_OUT:
+            reason = f"Timed out after {format_duration(self.request.timeout or 0)}."
+        self.stop = Outcome(state, reason or "Cancelled.")
+        row = {"where": self.heading.id, "stopping": state.value}
+        self.resources.database.writer.write(statements.STOP_TASK, row)
+        if (line := self.line) is None:
+            self.abandon(state, self.stop.message)
+        elif line.inbox.end:
+            self._on_handler_end(line.inbox.end)
+        else:
+            self._set_timer(self.resources.limits.stop_confirmation, self._stop_unconfirmed, line)
+            line.request_stop(Ending(state.value))
+
+    def abandon(self, state: TaskState, reason: str) -> None:
+        """End without the agent's word."""
+        if self.line:
+            self.line.end_here(Ending.INTERRUPTED, reason, out_of_reach=True)
+        elif self._coroutine is None:
+            self.conclude_now(Outcome(state, reason))
+        elif not self.concluding:
+            self.stop = Outcome(state, reason)
+            self._halt(0)
+
+    def suspend(self) -> asyncio.Task[None] | None:
+        """The server is going down. Returns the coroutine that it should wait for."""
+        self._close_parts()
+        if self._coroutine:
+            self._coroutine.cancel()
+        return self._coroutine
+
+    def _stop_unconfirmed(self, line: CapabilityLine) -> None:
+        waited = format_duration(self.resources.limits.stop_confirmation)
+        reason = f"The agent did not confirm within {waited} that the task had stopped."
+        line.end_here(Ending.INTERRUPTED, reason, out_of_reach=True)
+
+    def _on_handler_end(self, end: End) -> None:
+        if self.line and not self.concluding and (self.stop or end.ending is not Ending.FINISHED):
+            self._set_timer(_DRAIN_SECONDS, self._halt, self.line.taken)
+
+    def _halt(self, taken_before: int) -> None:
+        taken = self.line.taken if self.line else 0
+        self._set_timer(_DRAIN_SECONDS, self._halt, taken)
+        if self._executing and self._coroutine and taken == taken_before:
+            self._cancels += 1
+            self._coroutine.cancel()
+            if self._cancels > _CANCELS_IGNORED:
+                ignored = Outcome(TaskState.ERRORED, "The capability ignored its cancellation.")
+                self.conclude_now(overrule(ignored, self.line, self.stop, halted=True))
+
+    # Running, and ending.
+
+    async def _live(self) -> None:
+        self._executing = True
+        try:
+            outcome = await self._execute()
+        except (Exception, SystemExit, BaseExceptionGroup, asyncio.CancelledError) as error:
+            outcome = outcome_of_error(error, launched=self.launch is not None)
+        self._executing = False
+        if self.concluding:
+            return
+        if line := self.line:
+            # The outcome stands only if the agent got all that was sent, and stopped if told to.
+            while line.inbox.end is None and (self.stop or not line.delivered):
+                if line.take() is None:
+                    await line.changed.wait()
+        await self._conclude(overrule(outcome, line, self.stop, halted=self._cancels > 0))
+
+    async def _execute(self) -> Outcome:
+        cls = self.offering.cls
+        if self.launch is None:
+            if self.stop:
+                return self.stop
+            if refusal := platform_refusal(cls, self.lane.member):
+                return Outcome(TaskState.DENIED, refusal)
+        capability = cls()
+        capability._task_runtime = self._runtime = runtime = TaskRuntime(self, self.resumed_from)
+        if self.launch is None:
+            result = await capability.execute(runtime.launch_message())
+        else:
+            capability.task_launch_message = runtime.launch_message()
+            result = await capability.on_execute()
+        return await outcome_of_result(result, self.artifacts)
+
+    def conclude_now(self, outcome: Outcome) -> None:
+        if not self.concluding:
+            self._close_parts()
+            self.lane.waiting.pop(self, None)
+            self._spawn(self._conclude(outcome))
+
+    async def _conclude(self, outcome: Outcome) -> None:
+        self._close_parts()
+        if self.output.inline or self.artifacts.writers:
+            outcome = await self._store_artifacts(outcome)
+        self.artifacts.closed = True
+        streams, progress = self.output.streams, self.timeline.progress
+        if self.secrets:
+            outcome = outcome.masked(self.secrets)
+            for stream in streams.values():
+                stream.text = mask(stream.text, self.secrets)
+        if progress and outcome.state is TaskState.SUCCEEDED:
+            progress.percent_complete = 100.0
+        result = Result(outcome.message, outcome.data, outcome.traceback, progress, streams)
+        line, finished_at = self.line, time.time()
+        row = {
+            "where": self.heading.id,
+            "state": outcome.state.value,
+            "finished_at": finished_at,
+            "summary": outcome.message[:SUMMARY_LENGTH],
+            "result": pack(result),
+            "late_from": line.taken if line and line.out_of_reach else None,
+        }
+        writer = self.resources.database.writer
+        writer.write(statements.END_TASK, row)
+        writer.after_commit(lambda: self._on_ended(outcome.state, finished_at, result))
+        if self.artifacts.writers:
+            await writer.synced()
+            await self.artifacts.release()
+
+    async def _store_artifacts(self, outcome: Outcome) -> Outcome:
+        try:
+            await self.output.close(self.resources.artifacts.read)
+            await self.artifacts.close(complete=outcome.state is TaskState.SUCCEEDED)
+        except ConsortiumError as error:
+            await self.artifacts.close(complete=False)
+            return Outcome(TaskState.ERRORED, str(error), outcome.data)
+        return outcome
+
+    def _on_ended(self, state: TaskState, finished_at: float, result: Result) -> None:
+        self._move(state)
+        self.heading.finished_at = finished_at
+        self.final = self._snapshot(result)
+        self._ended.notify()
+        if self.line:
+            self.lane.close_line(self.line)
+            self.line.on_end = None
+        self._on_final(self)
+        self._runtime = None
+        self.lane.leave(self)
+
+    def _close_parts(self) -> None:
+        self.concluding = self.timeline.closed = True
+        self._set_timer(None)
+        if self._input:
+            self._input.close()
+        if self._runtime and self._runtime.checkpointer:
+            self._runtime.checkpointer.cancel()
+
+    def _snapshot(self, result: Result) -> StoredTask:
+        heading, events = msgspec.structs.replace(self.heading), list(self.timeline.events)
+        return StoredTask(heading, self.request, result, events, self.artifacts.records())
+
+    def _move(self, state: TaskState) -> None:
+        assert state in MOVES[self.heading.state], f"{self.heading.state} cannot become {state}"
+        self.heading.state = state
+        self.changed.notify()
+
+    def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        self._coroutine = asyncio.create_task(coroutine, name=self.offering.name)
+
+    def _set_timer(
+        self, seconds: float | None, callback: Callable[..., None] | None = None, *arguments: object
+    ) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        if seconds is not None and callback:
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_later(max(seconds, 0), callback, *arguments)

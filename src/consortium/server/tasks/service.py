@@ -1,0 +1,119 @@
+"""What can be asked of tasks, by the API and by other tasks alike."""
+
+import asyncio
+from contextlib import suppress
+
+from sqlalchemy import func, select
+
+from consortium.errors import NotFoundError, PermissionDeniedError
+from consortium.framework.agents import Services
+from consortium.protocol import calls, records
+from consortium.protocol.states import TaskState
+from consortium.server.access.tokens import Caller
+from consortium.server.store import schema
+from consortium.server.tasks.dispatcher import Dispatcher
+from consortium.server.tasks.offered import services_for
+from consortium.server.tasks.recovery import recover
+from consortium.server.tasks.resources import Resources
+from consortium.server.tasks.run import TaskRun
+from consortium.server.tasks.runtime import TaskRuntime
+from consortium.server.tasks.stored import HEADING_COLUMNS, StoredTask, heading_of, read_tasks
+from consortium.server.tasks.submission import Submissions
+from consortium.server.tasks.watching import watch_ended, watch_running
+
+_BEING_READ = 16
+
+
+class Tasks:
+    _submissions: Submissions
+
+    def __init__(self, resources: Resources) -> None:
+        self.dispatcher = Dispatcher(resources, self._services)
+        self._resources = resources
+        self._runs = self.dispatcher.runs
+        # Spares the database a query for each chunk of an ended task's output.
+        self._being_read: dict[str, StoredTask] = {}
+
+    async def load(self) -> None:
+        rows = await self._resources.database.rows(select(func.max(schema.tasks.c.id)))
+        self._submissions = Submissions(self.dispatcher, rows[0][0])
+        await recover(self.dispatcher)
+
+    async def submit(
+        self, caller: Caller, call: calls.Submit, depth: int = 0
+    ) -> list[records.Task]:
+        found = []
+        for task in await self._submissions.submit(caller, call, depth):
+            if isinstance(task, str):
+                found.append(await self.wait(caller, task, None if call.wait else 0))
+            else:
+                found.append((await task.wait()).record() if call.wait else task.record())
+        return found
+
+    async def get(self, caller: Caller, task_id: str) -> records.Task:
+        return (await self._find(task_id)).record()
+
+    async def wait(self, caller: Caller, task_id: str, timeout: float | None) -> records.Task:
+        """The task once it has ended, or as it stands after `timeout`."""
+        task = await self._find(task_id)
+        if isinstance(task, TaskRun):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    await task.wait()
+        return task.record()
+
+    async def cancel(self, caller: Caller, task_id: str) -> records.Task:
+        task = await self._find(task_id)
+        if isinstance(task, TaskRun):
+            task.request_stop(TaskState.CANCELLED, f"Cancelled by {caller.name}.")
+            await (task.wait() if task.concluding else self._resources.database.writer.synced())
+        return task.record()
+
+    async def watch(self, caller: Caller, call: calls.WatchTask) -> records.Update:
+        task = self._being_read.pop(call.task_id, None) or await self._find(call.task_id)
+        if isinstance(task, TaskRun):
+            if update := await watch_running(task, call.cursor, call.max_output):
+                return update
+            task = await task.wait()
+        update = await watch_ended(self._resources.artifacts, task, call.cursor, call.max_output)
+        if update.task is None:
+            self._being_read[call.task_id] = task
+            if len(self._being_read) > _BEING_READ:
+                del self._being_read[next(iter(self._being_read))]
+        return update
+
+    async def send_input(self, caller: Caller, call: calls.SendInput) -> records.InputPosition:
+        task = await self._find(call.task_id)
+        if task.heading.submitted_by != caller.name:
+            raise PermissionDeniedError("Only a task's submitter can send it input.")
+        if isinstance(task, TaskRun) and not task.concluding:
+            return await task.operator_input.accept(call.after, call.messages)
+        return records.InputPosition(call.after, call.after, closed=True)
+
+    async def list(self, caller: Caller, call: calls.ListTasks) -> list[records.TaskSummary]:
+        tasks = schema.tasks.c
+        query = select(*HEADING_COLUMNS, tasks.summary).order_by(tasks.id.desc()).limit(call.limit)
+        for name in ("agent", "capability", "state"):
+            if (wanted := getattr(call, name)) is not None:
+                query = query.where(tasks[name] == wanted)
+        if call.before is not None:
+            query = query.where(tasks.id < call.before)
+        return [
+            records.TaskSummary(*heading_of(row).summary_fields(row.summary or ""))
+            for row in await self._resources.database.rows(query)
+        ]
+
+    async def _find(self, task_id: str) -> TaskRun | StoredTask:
+        task_id = task_id.strip().lower()
+        if (run := self._runs.get(task_id)) and run.stored:
+            return run
+        found = await self._resources.database.read(
+            lambda connection: read_tasks(connection, schema.tasks.c.id == task_id)
+        )
+        if not found:
+            raise NotFoundError(f"No task has the id {task_id!r:.80}. See `consortium tasks list`.")
+        # An unfinished row here was stored an instant ago, and its run is about to say so.
+        return found[0][0] if found[0][0].heading.state.is_final else await self._find(task_id)
+
+    def _services(self, run: TaskRun, runtime: TaskRuntime) -> Services:
+        return services_for(self, run, runtime)

@@ -1,0 +1,139 @@
+"""What a task keeps in its row, and the API's record made from that."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import Connection, Row, select
+
+from consortium.protocol import records
+from consortium.protocol.data import decode_data
+from consortium.protocol.states import TaskState
+from consortium.server.artifacts.service import artifact_record
+from consortium.server.store import schema
+from consortium.server.store.times import moment, moment_or_none
+
+pack = msgspec.msgpack.Encoder().encode
+
+
+class Request(Struct, omit_defaults=True):
+    lookup: str
+    """Names the capability in the catalogue."""
+    target: str
+    arguments: bytes = b""
+    """With secrets masked."""
+    timeout: float | None = None
+    queue_for: float = 0
+    depth: int = 0
+    """How many tasks lie between this one and an operator."""
+
+    def asks_the_same_as(self, packed: bytes) -> bool:
+        other = msgspec.msgpack.decode(packed, type=Request)
+        same = (self.lookup, self.target) == (other.lookup, other.target)
+        return same and decode_data(self.arguments) == decode_data(other.arguments)
+
+
+class Stream(Struct):
+    """One stream of a finished task's output."""
+
+    text: str
+    """Its start, as text. Unless there is an artifact, that is all of it, exactly."""
+    size: int
+    artifact_id: str | None = None
+
+
+class Result(Struct, omit_defaults=True):
+    message: str = ""
+    data: bytes = b""
+    traceback: str | None = None
+    progress: records.Progress | None = None
+    output: dict[str, Stream] = {}
+
+
+class Checkpoint(Struct, omit_defaults=True):
+    state: bytes = b""
+    read: int = 0
+    sent: int = 0
+    events: int = 0
+    children: int = 0
+    inputs: int = 0
+    artifacts: dict[str, int] = {}
+    closed_artifacts: list[str] = []
+    output: dict[str, bytes] = {}
+    """The streams that are still small enough to have no artifact."""
+
+
+class Heading(Struct):
+    """The small columns of a task's row."""
+
+    id: str
+    agent: str
+    capability: str
+    state: TaskState
+    submitted_by: str
+    created_at: float
+    started_at: float | None = None
+    finished_at: float | None = None
+
+    def summary_fields(self, message: str) -> tuple[Any, ...]:
+        return (
+            self.id,
+            self.agent,
+            self.capability,
+            self.state,
+            message,
+            self.submitted_by,
+            moment(self.created_at),
+            moment_or_none(self.started_at),
+            moment_or_none(self.finished_at),
+        )
+
+
+class StoredTask(Struct):
+    heading: Heading
+    request: Request
+    result: Result
+    events: list[records.Event]
+    artifacts: list[records.Artifact]
+
+    def record(self) -> records.Task:
+        result = self.result
+        data = decode_data(result.data)
+        for name, stream in result.output.items():
+            data[name] = stream.text
+        return records.Task(  # type: ignore[call-arg]
+            *self.heading.summary_fields(result.message),
+            decode_data(self.request.arguments),
+            data,
+            result.progress,
+            self.events,
+            self.artifacts,
+            result.traceback,
+        )
+
+
+HEADING_COLUMNS = [schema.tasks.c[name] for name in Heading.__struct_fields__]
+
+
+def heading_of(row: Row[Any]) -> Heading:
+    return msgspec.convert(row, Heading, from_attributes=True)
+
+
+def read_tasks(connection: Connection, condition: Any) -> Sequence[tuple[StoredTask, Row[Any]]]:
+    """The tasks that meet `condition`, oldest first, each with its whole row."""
+    tasks, events, artifacts = schema.tasks, schema.events, schema.artifacts
+    decode = msgspec.msgpack.decode
+    found = {}
+    for row in connection.execute(select(tasks).where(condition).order_by(tasks.c.id)):
+        result = decode(row.result, type=Result) if row.result else Result()
+        request = decode(row.request, type=Request)
+        found[row.id] = StoredTask(heading_of(row), request, result, [], []), row
+    ids = select(tasks.c.id).where(condition)
+    query = select(events).where(events.c.task_id.in_(ids)).order_by(*events.primary_key)
+    for row in connection.execute(query):
+        found[row.task_id][0].events.append(decode(row.event, type=records.Event))
+    query = select(artifacts).where(artifacts.c.task_id.in_(ids)).order_by(artifacts.c.created_at)
+    for row in connection.execute(query):
+        found[row.task_id][0].artifacts.append(artifact_record(row))
+    return list(found.values())

@@ -1,0 +1,75 @@
+"""What a task did past a watcher's cursor. The server keeps nothing for a watcher."""
+
+from msgspec.structs import replace
+
+from consortium.protocol.records import Cursor, Output, Update
+from consortium.server.artifacts.service import Artifacts
+from consortium.server.tasks.output import STREAMS
+from consortium.server.tasks.run import TaskRun
+from consortium.server.tasks.stored import StoredTask
+
+MAX_EVENTS = 1000
+
+
+async def watch_running(run: TaskRun, cursor: Cursor, most: int) -> Update | None:
+    """Waits for news. None means that the task has ended."""
+    while run.final is None:
+        sources: dict[str, tuple[bytes | bytearray | str, int]] = {
+            **{name: (held, len(held)) for name, held in run.output.inline.items()},
+            **{name: (writer.id, writer.size) for name, writer in run.output.overflowed.items()},
+        }
+        events = run.timeline.events[cursor.events : cursor.events + MAX_EVENTS]
+        writers = list(run.artifacts.writers.values())[cursor.artifacts :]
+        moved = replace(
+            cursor,
+            events=cursor.events + len(events),
+            artifacts=cursor.artifacts + len(writers),
+            progress=run.timeline.published,
+            state=run.heading.state,
+        )
+        output = await _read_output(run.resources.artifacts, sources, moved, most)
+        if moved != cursor:
+            return Update(events, output, [w.growing.snapshot() for w in writers], moved, None)
+        await run.changed.wait()
+    return None
+
+
+async def watch_ended(artifacts: Artifacts, task: StoredTask, cursor: Cursor, most: int) -> Update:
+    sources: dict[str, tuple[bytes | bytearray | str, int]] = {}
+    for name, stream in task.result.output.items():
+        exact = stream.artifact_id or stream.text.encode()
+        sources[name] = exact, stream.size if stream.artifact_id else len(exact)
+    moved = replace(
+        cursor,
+        events=len(task.events),
+        artifacts=len(task.artifacts),
+        progress=task.result.progress,
+        state=task.heading.state,
+    )
+    output = await _read_output(artifacts, sources, moved, most)
+    more = most and any(getattr(moved, name) < size for name, (_, size) in sources.items())
+    record = None if more else task.record()
+    return Update(
+        task.events[cursor.events :], output, task.artifacts[cursor.artifacts :], moved, record
+    )
+
+
+async def _read_output(
+    artifacts: Artifacts,
+    sources: dict[str, tuple[bytes | bytearray | str, int]],
+    cursor: Cursor,
+    most: int,
+) -> list[Output]:
+    """Each source is bytes or an artifact's id, with its size. Moves `cursor` on."""
+    output = []
+    for name in STREAMS:
+        source, size = sources.get(name, (b"", 0))
+        offset = getattr(cursor, name)
+        if (wanted := min(most, size - offset)) > 0:
+            if isinstance(source, str):
+                data = await artifacts.read(source, offset, wanted)
+            else:
+                data = bytes(source[offset : offset + wanted])
+            output.append(Output(name, data))
+            setattr(cursor, name, offset + len(data))
+    return output
