@@ -14,6 +14,7 @@ import signal
 import subprocess
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -26,6 +27,7 @@ SHELL = "/bin/sh"
 DESCRIPTOR_LIMIT = 1024
 UMASK = 0o022
 
+_AGENT_DESCRIPTOR_LIMIT = 10_240
 _PATH = (
     *("/opt/homebrew/bin", "/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"),
     *("/sbin", "/bin", "/snap/bin", "/run/current-system/sw/bin"),
@@ -64,6 +66,7 @@ def spawn(
 ) -> "subprocess.Popen[bytes]":
     """Start `argv` as the leader of a new session."""
     _stop_passing_signals_on()
+    _make_room_for_descriptors()
     home = account.env["HOME"]
     folder = working_folder(home if os.access(home, os.X_OK) else "/", cwd)
     switches = account.groups is not None
@@ -153,3 +156,13 @@ def _stop_passing_signals_on() -> None:
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+@cache
+def _make_room_for_descriptors() -> None:
+    """Each child costs the agent up to four, so the usual limit would not do for 256 of them."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # macOS has a ceiling below the hard limit that it reports.
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (max(soft, min(hard, _AGENT_DESCRIPTOR_LIMIT)), hard)
+        )
