@@ -76,7 +76,8 @@ def sequential_request_response_capability(
         for turn in turns:
             if not reply.success:
                 break
-            outgoing = await _settled(turn(self, reply)) if callable(turn) else turn
+            made: Any = turn(self, reply) if callable(turn) else turn
+            outgoing: Outgoing = await _settled(made)
             reply = await self.send_and_recv_from_agent(*_parts(outgoing), timeout)
         return result_of(reply)
 
