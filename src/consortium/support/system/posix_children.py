@@ -143,8 +143,10 @@ class _Session(Child):
         deadline = self._loop.time() + timeout
         while groups and self._loop.time() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
-            self._process.poll()
+            has_exited = self._process.poll() is not None
             _signal_groups(groups, 0)
+            if has_exited and groups and _holds_only_zombies(groups):
+                return
 
 
 class _Terminal(_Session, Terminal):
@@ -226,6 +228,17 @@ def _signal_groups(groups: set[int], number: int) -> None:
             os.killpg(group, number)
         except (ProcessLookupError, PermissionError):
             groups.remove(group)
+
+
+def _holds_only_zombies(groups: set[int]) -> bool:
+    """In a container, orphans are often reaped late or never."""
+    import psutil
+
+    for pid in psutil.pids():
+        with suppress(OSError, psutil.Error):
+            if os.getpgid(pid) in groups and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                return False
+    return True
 
 
 def _widen_pipe(fd: int) -> None:
