@@ -65,7 +65,9 @@ class Execution:
                 await function(context)
         except PolicyDeniedError as error:
             ending, text, event = Ending.DENIED, clean_text(str(error)), "denied"
-        except (Exception, SystemExit, asyncio.CancelledError) as error:  # It ends only this task.
+        except (GeneratorExit, KeyboardInterrupt):
+            raise
+        except BaseException as error:  # It ends only this task.
             expected = isinstance(error, asyncio.CancelledError | TaskStreamClosedError)
             if not (expected and (self.line.closed or self._ending is not Ending.FINISHED)):
                 text, event = self._report(error), "failed"

@@ -72,7 +72,10 @@ def clean_text(text: object) -> str:
 
 def describe_error(error: BaseException) -> str:
     """One short, sendable line for an exception from an author's code."""
-    detail = clean_text(str(error)[:4000])
+    try:
+        detail = clean_text(str(error)[:4000])
+    except Exception:  # Its `__str__` is the author's code too.
+        detail = ""
     return f"{type(error).__name__}: {detail}" if detail else type(error).__name__
 
 

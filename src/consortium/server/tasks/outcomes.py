@@ -16,7 +16,14 @@ from consortium.framework.agents import (
     SupportedOS,
 )
 from consortium.framework.signal_exceptions import CapabilityAuthorError
-from consortium.protocol.data import clean_text, decode_data, describe_error, encode_data, mask
+from consortium.protocol.data import (
+    DataError,
+    clean_text,
+    decode_data,
+    describe_error,
+    encode_data,
+    mask,
+)
 from consortium.protocol.messages import Ending
 from consortium.protocol.states import TaskState
 from consortium.server.fleet.roster import Member
@@ -36,7 +43,10 @@ class Outcome(Struct):
 
     def masked(self, secrets: Sequence[str]) -> "Outcome":
         message, data, trace = mask([self.message, decode_data(self.data), self.traceback], secrets)
-        return Outcome(self.state, message, encode_data(data), trace)
+        try:
+            return Outcome(self.state, message, encode_data(data), trace)
+        except DataError as error:
+            return Outcome(TaskState.ERRORED, f"With its secrets masked, the result's {error}")
 
 
 def platform_refusal(cls: type[BaseAgentCapability], member: Member) -> str | None:

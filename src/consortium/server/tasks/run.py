@@ -241,7 +241,9 @@ class TaskRun:
         self._executing = True
         try:
             outcome = await self._execute()
-        except (Exception, SystemExit, BaseExceptionGroup, asyncio.CancelledError) as error:
+        except (GeneratorExit, KeyboardInterrupt):
+            raise
+        except BaseException as error:  # It ends only this task.
             outcome = outcome_of_error(error, launched=self.launch is not None)
         self._executing = False
         if self.concluding:
