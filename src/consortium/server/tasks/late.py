@@ -45,8 +45,8 @@ def open_late_line(lane: Lane, task: OpenTask, read: int, stop: str | None) -> C
 async def collect_late(resources: Resources, lane: Lane, line: CapabilityLine) -> None:
     """Read the line to its end, or to the spill's quota, and attach what came."""
     start = line.taken
-    while line.take() or line.closed_error() is None:
-        await (asyncio.sleep(0) if line.inbox.items or line.replaying else line.changed.wait())
+    while (item := line.take()) or line.closed_error() is None:
+        await (asyncio.sleep(0) if item else line.changed.wait())
     await line.stop_spilling()
     spill = line.spill
     last = spill.last if spill else 0
