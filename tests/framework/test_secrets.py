@@ -1,0 +1,126 @@
+"""A secret option reaches the capability and its handler, and nothing that is kept or shown."""
+
+import asyncio
+import logging
+
+import pytest
+
+from consortium.agent import handler
+from consortium.framework.agents import BaseAgentCapability, Success
+from consortium.framework.options import SECRET_MASK, SingleValueOption
+from consortium.framework.signal_exceptions import AgentCapabilityLaunchError
+from consortium.testing import Harness
+from tests.stage import ended, silent
+
+SECRET = "correct-horse-7f3a9c"
+
+
+def files_holding_it(harness):
+    files = [path for path in harness.server_folder.parent.rglob("*") if path.is_file()]
+    assert any(path.name == "activity.jsonl" for path in files)
+    return [path for path in files if SECRET.encode() in path.read_bytes()]
+
+
+class WithSecret(BaseAgentCapability):
+    abstract = True
+    options = (SingleValueOption(name="token", secret=True, maximum_length=30),)
+
+
+async def test_a_secret_is_never_on_disk_in_the_clear_yet_survives_a_restart():
+    saved, go = asyncio.Event(), asyncio.Event()
+
+    @handler("sign-in")
+    async def sign_in(task):
+        await go.wait()
+        await task.send(success=task.arguments == {"header": f"Bearer {SECRET}"})
+
+    class SignIn(WithSecret):
+        name = "sign-in"
+        resumable = True
+
+        async def on_launch(self, message):
+            message.arguments = {"header": f"Bearer {message.arguments['token']}"}
+            return message
+
+        async def on_execute(self):
+            if not saved.is_set():
+                self.task.state["copy"] = self.task.arguments["token"]
+                await self.checkpoint()
+                saved.set()
+            assert self.task.state["copy"] == self.task.arguments["token"] == SECRET
+            return await super().on_execute()
+
+    async with Harness([SignIn], [sign_in]) as harness:
+        task = await harness.submit("sign-in", {"token": SECRET})
+        await saved.wait()
+        await harness.restart_server()
+        assert task.arguments == {"token": SECRET_MASK}
+        assert (await harness.client.get_task(task.id)).arguments == task.arguments
+        assert files_holding_it(harness) == []
+        go.set()
+        assert ended(await harness.client.wait(task.id, timeout=30)).arguments == task.arguments
+        await harness.restart_agent()
+        assert files_holding_it(harness) == []
+
+
+@handler("careless")
+async def careless(task):
+    raise OSError(f"refused {task.arguments['token']}")
+
+
+class Careless(WithSecret):
+    name = "careless"
+    options = (SingleValueOption(name="slip"),)
+
+    async def on_launch(self, message):
+        if message.arguments["slip"] == "denial":
+            raise AgentCapabilityLaunchError(f"refused {message.arguments['token']}")
+        return message
+
+    async def on_execute(self):
+        token, slip = self.task.arguments["token"], self.task.arguments["slip"]
+        relayed = await super().on_execute()
+        self.event_logger.info(f"using {token}", {"token": token})
+        self.event_logger.update_progress(1, f"using {token}", {"token": token})
+        await self.write_output(f"using {token}")
+        if slip == "exception":
+            raise ValueError(f"refused {token}")
+        if slip == "result":
+            return Success(message=f"refused {token}", data={"nested": [token.encode()]})
+        return relayed
+
+
+@pytest.mark.parametrize(
+    ("slip", "state"),
+    [("denial", "denied"), ("exception", "errored"), ("result", "succeeded"), ("host", "failed")],
+)
+async def test_a_secret_that_an_author_lets_slip_is_masked(slip, state, caplog):
+    caplog.set_level(logging.DEBUG, "consortium")
+    async with Harness([Careless], [careless]) as harness:
+        task = ended(await harness.run("careless", {"token": SECRET, "slip": slip}), state)
+        assert f"refused {SECRET_MASK}" in task.message
+        assert SECRET not in repr([update async for update in harness.client.watch(task.id)])
+        assert SECRET not in repr(task) + repr(await harness.client.list_tasks())
+        await harness.run("ping")
+        await harness.restart_agent()
+        assert files_holding_it(harness) == []
+    assert SECRET not in caplog.text
+
+
+async def test_a_result_that_masking_makes_too_large_still_ends_its_task():
+    class Swollen(WithSecret):
+        name = "swollen"
+
+        async def on_execute(self):
+            return Success(data={"text": "z" * 1_000_000})
+
+    async with Harness([Swollen], [handler("swollen")(silent)]) as harness:
+        task = await harness.submit("swollen", {"token": "z"})
+        assert "too large" in ended(await harness.client.wait(task.id, 30), "errored").message
+
+
+async def test_a_refused_secret_is_not_quoted():
+    async with Harness([Careless]) as harness:
+        with pytest.raises(ValueError, match="token") as refusal:
+            await harness.run("careless", {"token": SECRET * 2})
+    assert SECRET not in str(refusal.value)
