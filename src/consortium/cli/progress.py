@@ -27,6 +27,7 @@ class ProgressBars:
     def __init__(self, tasks: Sequence[Task]) -> None:
         self._total = len(tasks)
         self._running = {task.id: (task.agent, Cursor(state=task.state)) for task in tasks}
+        self._name_width = max(len(printable(task.agent)) for task in tasks)
         self._started = time.monotonic()
         self._spinner = Spinner("dots", style="cyan")
         self._live = Live(
@@ -58,7 +59,8 @@ class ProgressBars:
         running = self._running.copy()  # rich calls this from its own thread.
         grid = Table.grid(padding=(0, 1))
         for agent, cursor in islice(running.values(), MAX_BARS):
-            cells: list[RenderableType] = [self._spinner, Text(printable(agent), "cyan")]
+            name = Text(printable(agent).ljust(self._name_width), "cyan")
+            cells: list[RenderableType] = [self._spinner, name]
             progress = cursor.progress
             if progress and progress.percent_complete is not None:
                 cells.append(ProgressBar(completed=progress.percent_complete, width=_BAR_WIDTH))

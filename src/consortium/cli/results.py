@@ -62,9 +62,11 @@ def progress_text(progress: Progress) -> str:
     return printable(percent + progress.message).rstrip()
 
 
-def event_line(event: Event) -> str:
+def event_line(event: Event, *, brief: bool = False) -> str:
+    """`brief` leaves out the data of an event that has a message."""
     kind = Coloured(f"{event.type.lower()}:", _EVENT_COLOURS.get(event.type, "blue"))
-    data = " ".join(f"{name}={_inline(value)}" for name, value in event.data.items())
+    shown = {} if brief and event.message else event.data
+    data = " ".join(f"{name}={_inline(value)}" for name, value in shown.items())
     return f"{kind} {printable('  '.join(filter(None, (event.message, data))))}".rstrip()
 
 

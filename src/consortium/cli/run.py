@@ -102,7 +102,7 @@ class _Transcript:
 
     def show(self, task: Task, update: Update) -> None:
         self._printer.show(task, update)
-        self._printer.print(task, [event_line(event) for event in update.events])
+        self._printer.print(task, [event_line(event, brief=True) for event in update.events])
         if ended := update.task:
             streamed = {"stdout": update.cursor.stdout, "stderr": update.cursor.stderr}
             self._printer.print(task, _result_lines(ended, streamed))

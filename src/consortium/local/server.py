@@ -59,11 +59,6 @@ async def _serve(settings: ServerSettings) -> None:
     from consortium.server.app import Server
 
     async with Server(settings) as server:
-        log.info(
-            "The API is at https://%s; agents connect to %s.",
-            server.api_address,
-            server.agent_address,
-        )
         log.info("The administrator's profile is %s.", server.profile_path)
         await stopping.wait()
         log.info("Stopping.")

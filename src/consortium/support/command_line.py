@@ -19,7 +19,34 @@ WRONG_CALL = 2
 INTERRUPTED = 130
 
 CONTEXT_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
-FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg]  # Not generic in click 8.2.
+    """A parameter that `parse` reads, or refuses with an InvalidRequestError."""
+
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(str(value))
+        except InvalidRequestError as error:
+            self.fail(f"{str(error).removesuffix('.')}.", param, ctx)
+
+
+def _parse_folder(text: str) -> Path:
+    if not text:
+        # Most likely an unset variable in a script, which must not mean the current folder.
+        raise InvalidRequestError("it is empty")
+    if Path(text).is_file():
+        raise InvalidRequestError(f"{text!r} is a file, not a folder")
+    return Path(text)
+
+
+DURATION = Parsed("duration", parse_duration)
+FOLDER = Parsed("dir", _parse_folder)
+
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
 allow_option = click.option(
@@ -38,23 +65,6 @@ handlers_option = click.option(
 )
 
 
-class Parsed(click.ParamType):  # type: ignore[type-arg]  # Not generic in click 8.2.
-    """A parameter that `parse` reads, or refuses with an InvalidRequestError."""
-
-    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
-        self.name = name
-        self._parse = parse
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        try:
-            return self._parse(str(value))
-        except InvalidRequestError as error:
-            self.fail(f"{str(error).removesuffix('.')}.", param, ctx)
-
-
-DURATION = Parsed("duration", parse_duration)
-
-
 def run_program(command: click.Command, name: str) -> int:
     """Run a command line, and return its exit code: the one that the command returned, or 0."""
     for stream in (sys.stdout, sys.stderr):
@@ -68,9 +78,14 @@ def run_program(command: click.Command, name: str) -> int:
         return WRONG_CALL
     except click.UsageError as error:
         path = error.ctx.command_path if error.ctx else name
-        report_error(f"{error.format_message()} See `{path} --help`.")
+        report_error(f"{error.format_message().removesuffix('.')} (see `{path} --help`)")
         return WRONG_CALL
-    except (ConsortiumError, OSError) as error:
+    except OSError as error:
+        report_error(error)
+        # If stdout is what failed, Python would try its buffer again on the way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return FAILED
+    except ConsortiumError as error:
         report_error(error)
         return WRONG_CALL if isinstance(error, InvalidRequestError | NotFoundError) else FAILED
     except click.Abort:
@@ -85,7 +100,8 @@ def say(text: str = "") -> None:
 
 def notice(text: str) -> None:
     """A line on stderr, escaped."""
-    click.echo(printable(text), err=True)
+    # Not click.echo, which goes around the stderr that live progress bars put in place.
+    print(printable(text), file=sys.stderr)
 
 
 def report_error(error: object) -> None:
