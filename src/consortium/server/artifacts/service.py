@@ -122,9 +122,13 @@ class Artifacts:
         if artifact := self.growing.get(record.id):
             await artifact.close(complete=False)
             record = artifact.record
-        self._database.writer.write(statements.DELETE_ARTIFACT, {"where": record.id})
+        self.unlist(record.id)
         await self._database.writer.synced()
         await self.forget(record)
+
+    def unlist(self, artifact_id: str) -> None:
+        """Drop its row in the next commit. After that, `forget` it."""
+        self._database.writer.write(statements.DELETE_ARTIFACT, {"where": artifact_id})
 
     async def forget(self, record: Artifact) -> None:
         """Free the bytes of an artifact whose row is gone."""

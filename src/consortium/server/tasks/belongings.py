@@ -109,11 +109,17 @@ class TaskArtifacts:
         for writer in self.writers.values():
             await writer.growing.close(complete=complete and not writer.discarded)
 
+    def unlist_discarded(self) -> None:
+        """In the task's last commit, so that nobody who sees its end still finds them."""
+        for writer in self.writers.values():
+            if writer.discarded:
+                self._resources.artifacts.unlist(writer.id)
+
     async def release(self) -> None:
         """After the task's last commit."""
         artifacts = self._resources.artifacts
         for writer in self.writers.values():
             artifacts.retire(writer.growing)
         await asyncio.gather(
-            *(artifacts.delete(w.growing.record) for w in self.writers.values() if w.discarded)
+            *(artifacts.forget(w.growing.record) for w in self.writers.values() if w.discarded)
         )

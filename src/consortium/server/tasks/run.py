@@ -301,6 +301,7 @@ class TaskRun:
         }
         writer = self.resources.database.writer
         writer.write(statements.END_TASK, row)
+        self.artifacts.unlist_discarded()
         writer.after_commit(lambda: self._on_ended(outcome.state, finished_at, result))
         if self.artifacts.writers:
             await writer.synced()
