@@ -56,7 +56,7 @@ async def upload(task):
     await stock_upload.upload(_Gated(task, task.arguments["destination"]))
 
 
-def write_script(path, content, digest=None, **header):
+def write_script(path, content, /, digest=None, **header):
     """What a host that is not honest might send."""
     from blake3 import blake3
 

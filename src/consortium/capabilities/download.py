@@ -2,8 +2,14 @@ from typing import Any
 
 import msgspec
 
-from consortium.errors import ProtocolError
-from consortium.framework.agents import ArtifactWriter, BaseAgentCapability, Failure, Success
+from consortium.errors import ConsortiumError, ProtocolError
+from consortium.framework.agents import (
+    ArtifactWriter,
+    BaseAgentCapability,
+    Failure,
+    Success,
+    TaskOutputMessageModel,
+)
 from consortium.framework.options import SingleValueOption
 from consortium.support.display import format_size, printable
 from consortium.support.transfer.chunks import Ending, Header, chunk_of, parse
@@ -44,44 +50,42 @@ class Download(BaseAgentCapability):
     }
 
     async def on_execute(self) -> Success | Failure:
-        state = self.task.state
-        is_new = "header" not in state
-        if is_new:
-            first = await self.recv_from_agent()
-            if not first.success:
-                return Failure(first)
-            state["header"] = first.data
-        result: Success | Failure | None = None
         try:
-            header = parse(state["header"], Header)
-            artifact = self.services.artifacts.create(_artifact_name(header))
-            try:
-                if is_new:
-                    self.event_logger.info(
-                        f"Downloading {printable(header.path)}.",
-                        {"artifact": artifact.id, **msgspec.structs.asdict(header)},
-                    )
-                result = await self._receive(header, artifact)
-            finally:
-                if not isinstance(result, Success):
-                    artifact.discard()
-        except ProtocolError as error:
+            return await self._download()
+        except ConsortiumError as error:
             return Failure(message=str(error))
-        return result
 
-    async def _receive(self, header: Header, artifact: ArtifactWriter) -> Success | Failure:
-        while True:
-            reply = await self.recv_from_agent()
-            if not reply.success:
-                return Failure(reply)
-            if reply.data.get("type") != "chunk":
-                return await self._finish(header, parse(reply.data, Ending), artifact)
+    async def _download(self) -> Success:
+        state = self.task.state
+        if is_new := "header" not in state:
+            state["header"] = (await self._next_message()).data
+        header = parse(state["header"], Header)
+        artifact = self.services.artifacts.create(_artifact_name(header))
+        try:
+            if is_new:
+                # `cp` learns from this event what to read.
+                about = {"artifact": artifact.id, **msgspec.structs.asdict(header)}
+                self.event_logger.info(f"Downloading {printable(header.path)}.", about)
+            return await self._finish(header, await self._receive(header, artifact), artifact)
+        except BaseException:
+            artifact.discard()
+            raise
+
+    async def _next_message(self) -> TaskOutputMessageModel:
+        reply = await self.recv_from_agent()
+        if not reply.success:
+            raise ConsortiumError(reply.message)
+        return reply
+
+    async def _receive(self, header: Header, artifact: ArtifactWriter) -> Ending:
+        while (reply := await self._next_message()).data.get("type") == "chunk":
             if reply.payload is None or reply.payload.is_streamed:
                 raise ProtocolError("The host sent a chunk whose bytes are not in its message.")
             await artifact.write(chunk_of(reply.data, reply.payload.data))
             percent = 100 * artifact.size / header.size if header.size else None
             self.event_logger.update_progress(percent, format_size(artifact.size))
             self.checkpoint_if_due()
+        return parse(reply.data, Ending)
 
     async def _finish(self, header: Header, end: Ending, artifact: ArtifactWriter) -> Success:
         if end.digest != artifact.digest:

@@ -113,15 +113,25 @@ class _Download:
 
     async def _items(self, task: Task, artifact_id: str, size: int) -> AsyncIterator[Item]:
         done = 0
-        # A task that fails discards its artifact, and says why itself.
-        with suppress(NotFoundError):
-            async for chunk in self._client.read_artifact(artifact_id):
+
+        async def rest() -> AsyncIterator[bytes]:
+            nonlocal done
+            async for chunk in self._client.read_artifact(artifact_id, done):
                 yield chunk
+                done += len(chunk)
                 if self._copy.meter:
-                    self._copy.meter(task.id, done := done + len(chunk), size)
+                    self._copy.meter(task.id, done, size)
+
+        # It is gone if the task failed; or for a moment, if the server crashed as it began.
+        with suppress(NotFoundError):
+            async for chunk in rest():
+                yield chunk
         self._ended = self._ended or await self._client.wait(task.id)
         if reason := failure_of(self._ended):
             raise ConsortiumError(reason)
+        if done < self._ended.data["size"]:
+            async for chunk in rest():
+                yield chunk
         yield self._ended.data["digest"]
 
     def _land(self, destination: str, header: Header, items: Iterator[Item]) -> None:
