@@ -109,7 +109,7 @@ async def test_a_stopped_handler_cleans_up_before_the_task_ends(stage, state):
             cleaned.append(True)
             raise
 
-    task = await stage.start(host=host, timeout=0.5 if state == "timed_out" else None)
+    task = await stage.start(host=host, timeout=1 if state == "timed_out" else None)
     await started.wait()
     if state == "cancelled":
         await stage.client.cancel(task.id)
