@@ -6,8 +6,9 @@ import sys
 import psutil
 import pytest
 
-from consortium.framework.agents import BaseAgentCapability
+from consortium.framework.agents import BaseAgentCapability, Success
 from consortium.framework.options import SingleValueOption
+from consortium.handlers._relay import GATHER_SECONDS
 from consortium.handlers.exec import REPLY_LIMIT
 from consortium.testing import Harness, Limits
 from tests.processes import async_wait_until
@@ -25,9 +26,24 @@ class Aimed(BaseAgentCapability):
         return message
 
 
+class Counted(Aimed):
+    name = "counted"
+
+    async def on_launch(self, message):
+        message = await super().on_launch(message)
+        message.arguments["stream"] = True
+        return message
+
+    async def on_execute(self):
+        messages = 0
+        while (await self.recv_from_agent()).payload:
+            messages += 1
+        return Success(data={"messages": messages})
+
+
 @pytest.fixture
 async def harness():
-    async with Harness([Aimed], allow=["exec"]) as harness:
+    async with Harness([Aimed, Counted], allow=["exec"]) as harness:
         yield harness
 
 
@@ -102,6 +118,20 @@ async def test_a_stop_ends_the_whole_group(harness, trap, ending):
         await harness.client.cancel(task.id)
     assert (await harness.client.wait(task.id)).state == ending
     assert is_gone(pid)
+
+
+async def test_a_stopping_agent_ends_the_group(harness):
+    task = await harness.submit("exec", {"command": "sleep 300 & echo $!; wait"})
+    pid = int(await first_output(harness, task))
+    await harness.restart_agent()
+    assert (await harness.client.wait(task.id)).state == "interrupted"
+    assert is_gone(pid)
+
+
+async def test_a_chatty_command_takes_few_messages(harness):
+    task = await harness.run("counted", {"line": "for n in $(seq 20000); do echo $n; done"})
+    seconds = (task.finished_at - task.started_at).total_seconds()
+    assert task.data["messages"] <= 5 + 2 * seconds / GATHER_SECONDS
 
 
 async def test_last_words_after_a_cancel_are_kept(harness):

@@ -101,12 +101,11 @@ async def _drain(child: Child) -> Output:
     loop = asyncio.get_running_loop()
     deadline = loop.time() + DRAIN_SECONDS
     rest: dict[str, bytearray] = {}
-    while sum(map(len, rest.values())) < DRAIN_LIMIT:
-        if output := child.read():
-            for stream, data in output:
-                rest.setdefault(stream, bytearray()).extend(data)
-        elif child.output_ended or loop.time() >= deadline:
+    while True:
+        for stream, data in (output := child.read()):
+            rest.setdefault(stream, bytearray()).extend(data)
+        left = deadline - loop.time()
+        if child.output_ended or left <= 0 or sum(map(len, rest.values())) >= DRAIN_LIMIT:
             break
-        else:
-            await child.wait_for_output(deadline - loop.time())
+        await (asyncio.sleep(0) if output else child.wait_for_output(left))
     return [(stream, bytes(data)) for stream, data in rest.items()]
