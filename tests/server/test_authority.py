@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from consortium.agent.identity import KEY_FILE, save_identity, signing_request
 from consortium.errors import ConsortiumError, InvalidRequestError
 from consortium.server.access import authority as authority_module
-from consortium.server.access.authority import Authority, agent_id_of
+from consortium.server.access.authority import Authority, Credential
 from consortium.support.keys import new_key
 from consortium.support.tls import SERVER_NAME, client_context, explain_tls_error
 
@@ -19,6 +19,11 @@ from consortium.support.tls import SERVER_NAME, client_context, explain_tls_erro
 @pytest.fixture
 def authority(tmp_path):
     return Authority.open(tmp_path / "keys")
+
+
+def agent_id_of(end):
+    der = end.getpeercert(True)
+    return Credential.from_der(der).agent_id if der else None
 
 
 def enrol(authority, folder, agent_id="a1"):
@@ -72,7 +77,7 @@ async def dial_with_picows(server_context, dialling_context):
 
     class Greeter(picows.WSListener):
         def on_ws_connected(self, transport):
-            seen.append(agent_id_of(transport.underlying_transport.get_extra_info("peercert")))
+            seen.append(agent_id_of(transport.underlying_transport.get_extra_info("ssl_object")))
             transport.disconnect()
 
     async with await picows.ws_create_server(
@@ -92,7 +97,7 @@ async def dial_with_picows(server_context, dialling_context):
 def test_an_agent_is_known_by_its_certificate(authority, tmp_path):
     agent = enrol(authority, tmp_path / "agent")
     server, client = handshake(authority.server_context([], ask_client=True), agent.tls_context())
-    assert agent_id_of(server.getpeercert()) == "a1"
+    assert agent_id_of(server) == "a1"
     assert client.version() == "TLSv1.3"
     assert client.session is None or not client.session.has_ticket
 
@@ -100,7 +105,7 @@ def test_an_agent_is_known_by_its_certificate(authority, tmp_path):
 def test_the_api_never_sees_an_agents_certificate(authority, tmp_path):
     agent = enrol(authority, tmp_path / "agent")
     server, _ = handshake(authority.server_context([], ask_client=False), agent.tls_context())
-    assert agent_id_of(server.getpeercert()) is None
+    assert agent_id_of(server) is None
 
 
 async def test_picows_sees_an_agent_and_a_newcomer(authority, tmp_path):
@@ -149,7 +154,7 @@ def test_a_clock_an_hour_off_works(tmp_path, hours):
         authority = Authority.open(tmp_path / "keys")
         context = authority.server_context([], ask_client=True)
         agent = enrol(authority, tmp_path / "agent")
-    assert agent_id_of(handshake(context, agent.tls_context())[0].getpeercert()) == "a1"
+    assert agent_id_of(handshake(context, agent.tls_context())[0]) == "a1"
 
 
 @pytest.mark.parametrize(("days", "words"), [(3, "not yet valid"), (-400, "has expired")])
@@ -194,14 +199,14 @@ def test_a_bad_request_is_refused(authority, tmp_path):
 
 
 def test_the_ca_lasts_and_its_public_copy_is_rewritten(authority, tmp_path):
-    authority.ca_path.unlink()
+    authority.ca_path.write_text(authority.ca_pem[:100])
     assert Authority.open(tmp_path / "keys").ca_fingerprint == authority.ca_fingerprint
     assert authority.ca_path.read_text() == authority.ca_pem
 
 
-@pytest.mark.parametrize("name", ["ca-key.pem", "ca.pem"])
 @pytest.mark.parametrize("kept", [0, 100, -60])
-def test_a_cut_file_never_means_a_new_ca(authority, tmp_path, name, kept):
+def test_a_cut_file_never_means_a_new_ca(authority, tmp_path, kept):
+    name = "ca-key.pem"
     path = tmp_path / "keys" / name
     cut = path.read_bytes()[:kept]
     path.write_bytes(cut)
@@ -214,3 +219,24 @@ def test_a_lost_key_never_means_a_new_ca(authority, tmp_path):
     (tmp_path / "keys" / "ca-key.pem").unlink()
     with pytest.raises(ConsortiumError, match="is missing"):
         Authority.open(tmp_path / "keys")
+
+
+def test_a_file_cut_during_a_rotation_never_loses_the_old_ca(authority, tmp_path):
+    authority.rotate()
+    path = tmp_path / "keys" / "ca-key.pem"
+    lines = path.read_bytes().splitlines(keepends=True)
+    for kept in range(len(lines)):
+        path.write_bytes(b"".join(lines[:kept]))
+        with pytest.raises(ConsortiumError, match="is damaged"):
+            Authority.open(tmp_path / "keys")
+
+
+def test_a_crash_within_a_rotation_leaves_both_cas_good(authority, tmp_path):
+    before = enrol(authority, tmp_path / "before", "before")
+    authority.rotate()
+    assert authority.ca_path.read_text() == before.ca_pem
+    restarted = Authority.open(tmp_path / "keys")
+    assert restarted.ca_path.read_text() == restarted.ca_pem != before.ca_pem
+    context = restarted.server_context([], ask_client=True)
+    for agent in (before, enrol(restarted, tmp_path / "after", "after")):
+        assert agent_id_of(handshake(context, agent.tls_context())[0]) == agent.agent_id

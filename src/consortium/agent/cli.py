@@ -13,9 +13,9 @@ from typing import BinaryIO
 import click
 
 from consortium import __version__
-from consortium.agent import policy
+from consortium.agent import certificate, policy
 from consortium.agent.activity import Entry, read_activity
-from consortium.agent.identity import KEY_FILE, RECORD_FILE, Identity, is_enrolled
+from consortium.agent.identity import KEY_FILE, RECORD_FILE, REJOIN_FOLDER, Identity, is_enrolled
 from consortium.agent.journal import JOURNAL_FOLDER
 from consortium.agent.registry import HandlerRegistry
 from consortium.agent.service import DRAIN_SECONDS, AgentService
@@ -86,7 +86,7 @@ def enroll(
     proxy: str | None,
 ) -> None:
     """Join a server, with a token from `consortium invite`."""
-    from consortium.agent.enrolment import enrol
+    from consortium.agent.enrolment import enrol, rejoin
 
     if (token is None) == (token_file is None):
         raise click.UsageError("Give either TOKEN or --token-file.")
@@ -97,7 +97,14 @@ def enroll(
         token = token_file.read(2 * MAX_TOKEN_LENGTH).decode("utf-8-sig", "replace")
     invite = Invite.decode(token or "")
     if is_enrolled(folder):
-        _report_enrolled(folder, invite, "--allow" if allow else "--policy" if source else None)
+        if invite.replaces == (old := Identity.as_recorded(folder)).agent_id:
+            eventloop.run(rejoin(old, invite, proxy))
+            say(printable(f"Rejoined as {old.name}. The policy and the activity log are kept."))
+            say("An agent that is running connects by itself, within seconds.")
+        else:
+            _report_enrolled(folder, invite)
+        if unapplied := "--allow" if allow else "--policy" if source else None:
+            notice(f"{unapplied} was not applied. Edit {folder / policy.POLICY_FILE} instead.")
         return
     path = folder / policy.POLICY_FILE
     if not (allow or source) and path.exists():
@@ -121,16 +128,17 @@ def enroll(
     say(printable(f"Start it with: consortium-agent start --data {shlex.quote(str(folder))}"))
 
 
-def _report_enrolled(folder: Path, invite: Invite, unapplied: str | None) -> None:
+def _report_enrolled(folder: Path, invite: Invite) -> None:
     identity = Identity.load(folder)
     if fingerprint(identity.ca_pem) != invite.ca_fingerprint:
         raise ConflictError(
-            f"{folder} is enrolled with another server, as {identity.name}. Nothing was changed. "
+            f"{folder} is enrolled with another server or another CA, as {identity.name}. "
+            "Nothing was changed. "
             "Run `consortium-agent leave` first, or choose another --data."
         )
     say(printable(f"Already enrolled as {identity.name}. Nothing was changed."))
-    if unapplied:
-        notice(f"{unapplied} was not applied. Edit {folder / policy.POLICY_FILE} instead.")
+    if invite.replaces:
+        notice("To use this invite here all the same, run `consortium-agent leave` first.")
 
 
 def warn_of_full_control(folder: Path) -> None:
@@ -193,6 +201,7 @@ def status(folder: Path, as_json: bool) -> None:
                 "pid": link and link.pid,
                 "connected": bool(link and link.connected),
                 "detail": link and link.detail,
+                "certificate": certificate.describe(identity),
                 "paused": paused,
                 "allowed": rules.allowed(),
                 "policy_problem": rules.problem(),
@@ -203,6 +212,7 @@ def status(folder: Path, as_json: bool) -> None:
         "name": identity.name,
         "server": ", ".join(identity.addresses),
         "state": f"running as process {link.pid}, {link.detail}" if link else "not running",
+        "cert": certificate.describe(identity),
         "paused": "yes; `consortium-agent resume` ends it" if paused else "no",
         "allows": ", ".join(rules.allowed()) or "nothing",
         "policy": rules.problem() or str(folder / policy.POLICY_FILE),
@@ -278,8 +288,9 @@ def leave(folder: Path) -> None:
         else:
             raise ConflictError(f"The agent on {folder} did not stop. Stop it, then leave again.")
         with explained(f"remove the enrolment from {folder}"):
-            with suppress(FileNotFoundError):
-                shutil.rmtree(folder / JOURNAL_FOLDER)
+            for name in (JOURNAL_FOLDER, REJOIN_FOLDER):
+                with suppress(FileNotFoundError):
+                    shutil.rmtree(folder / name)
             for name in (RECORD_FILE, KEY_FILE, STATUS_FILE, policy.PAUSE_FILE):
                 (folder / name).unlink(missing_ok=True)
             sync_folder(folder)

@@ -5,11 +5,19 @@ fingerprint. The invite's secret goes over a second one, verified against that C
 """
 
 import asyncio
+import shutil
 import ssl
 from pathlib import Path
 from typing import Any, TypeVar
 
-from consortium.agent.identity import Identity, save_identity, signing_request
+from consortium.agent.identity import (
+    KEY_FILE,
+    RECORD_FILE,
+    REJOIN_FOLDER,
+    Identity,
+    save_identity,
+    signing_request,
+)
 from consortium.errors import AuthenticationError, ProtocolError, UnreachableError, error_from_code
 from consortium.link.socket import CONNECT_SECONDS, MessageSocket, dial
 from consortium.protocol.frames import FrameDecoder
@@ -23,7 +31,8 @@ from consortium.protocol.messages import (
     EnrolmentReply,
     Refusal,
 )
-from consortium.support.tls import SERVER_NAME, client_context
+from consortium.support.files import explained, lock_folder, write_private
+from consortium.support.tls import SERVER_NAME, client_context, unverified_context
 
 T = TypeVar("T")
 
@@ -71,27 +80,39 @@ async def enrol(folder: Path, invite: Invite, name: str, proxy: str | None = Non
             name=enrolled.name,
             addresses=invite.addresses,
             proxy=proxy,
-            ca_pem=ca_pem,
+            ca_pem=enrolled.ca,
             certificate_pem=enrolled.certificate,
         )
     raise UnreachableError(" ".join(problems))
 
 
+async def rejoin(old: Identity, invite: Invite, proxy: str | None = None) -> Identity:
+    """Enrol anew, with a new key, in the place of `old`. An agent that runs there takes it up."""
+    staging = old.folder / REJOIN_FOLDER
+    with lock_folder(staging, "enrolment"):
+        await enrol(staging, invite, old.name, proxy or old.proxy)
+        with explained(f"read {staging}"):
+            # The record goes last. Until then the same invite still matches, and can be run again.
+            for name in (KEY_FILE, RECORD_FILE):
+                write_private(old.folder / name, (staging / name).read_bytes())
+    with explained(f"remove {staging}"):
+        shutil.rmtree(staging)
+    return Identity.load(old.folder)
+
+
 async def _fetch_authority(address: str, invite: Invite, proxy: str | None) -> str:
-    unverified = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    unverified.check_hostname = False
-    unverified.verify_mode = ssl.CERT_NONE
-    exchange = await _connect(address, unverified, proxy)
+    exchange = await _connect(address, unverified_context(), proxy)
     try:
-        ca_pem = (await exchange.expect(Authority)).certificate
+        offered = (await exchange.expect(Authority)).certificates
     finally:
         exchange.close()
-    if fingerprint(ca_pem) != invite.ca_fingerprint:
-        raise AuthenticationError(
-            f"The server at {address} is not the one that made this invite: its CA has another "
-            "fingerprint. The invite was not sent to it."
-        )
-    return ca_pem
+    for ca_pem in offered:
+        if fingerprint(ca_pem) == invite.ca_fingerprint:
+            return ca_pem
+    raise AuthenticationError(
+        f"The server at {address} is not the one that made this invite, or has retired its CA "
+        "since. The invite was not sent to it. Get a new one from `consortium invite`."
+    )
 
 
 async def _ask(address: str, context: ssl.SSLContext, proxy: str | None, ask: Enrol) -> Enrolled:

@@ -2,6 +2,7 @@
 
     identity.pem    the private key and, once enrolled, its certificate
     identity.toml   the rest; written last, so that its presence means a finished enrolment
+    rejoin/         the same two, while an enrolment that replaces this one is under way
 
 Only enrolment loads `cryptography`. The running agent does without, to stay small.
 """
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 FOLDER_FORMAT = 1
 KEY_FILE = "identity.pem"
 RECORD_FILE = "identity.toml"
+REJOIN_FOLDER = "rejoin"
 
 
 class _Record(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
@@ -54,12 +56,17 @@ class Identity:
                 f"No agent is enrolled in {folder}. Get a token from `consortium invite`, "
                 f"then run `consortium-agent enroll TOKEN --data {folder}`."
             )
-        record = _read_record(folder)
-        identity = cls(
-            folder, record.agent_id, record.name, record.addresses, record.proxy, record.ca_pem
-        )
+        identity = cls.as_recorded(folder)
         identity.tls_context()
         return identity
+
+    @classmethod
+    def as_recorded(cls, folder: Path) -> Self:
+        """With no look at the key, which may be damaged."""
+        record = _read_record(folder)
+        return cls(
+            folder, record.agent_id, record.name, record.addresses, record.proxy, record.ca_pem
+        )
 
     def tls_context(self) -> ssl.SSLContext:
         """Dial with this and `server_hostname=SERVER_NAME`."""
@@ -129,6 +136,10 @@ def save_identity(
     )
     write_toml(folder / RECORD_FILE, record)
     return Identity.load(folder)
+
+
+def change_record(folder: Path, **changes: object) -> None:
+    write_toml(folder / RECORD_FILE, msgspec.structs.replace(_read_record(folder), **changes))
 
 
 def _read_record(folder: Path) -> _Record:

@@ -9,6 +9,7 @@ from typing import Any
 from picows import WSFrame, WSTransport
 
 from consortium import __version__
+from consortium.agent import certificate
 from consortium.agent.identity import Identity
 from consortium.agent.runtime import Runtime
 from consortium.errors import ConsortiumError, UnreachableError, error_from_code
@@ -16,7 +17,17 @@ from consortium.link.socket import HEARTBEAT_SECONDS, MessageSocket, dial
 from consortium.protocol.data import encode_data
 from consortium.protocol.frames import FrameDecoder
 from consortium.protocol.limits import MAX_FRAME
-from consortium.protocol.messages import LINK_PATH, FromServer, Hello, Refusal, Status, Welcome
+from consortium.protocol.messages import (
+    LINK_PATH,
+    MAX_PROBLEM,
+    FromServer,
+    Hello,
+    Refusal,
+    Renewal,
+    Renewed,
+    Status,
+    Welcome,
+)
 from consortium.support.backoff import retry_delay
 from consortium.support.display import printable
 from consortium.support.system.host import basic_facts, host_os, is_admin
@@ -38,9 +49,15 @@ class Link(MessageSocket):
         super().__init__()
         self.lost = asyncio.Event()
         self.refusal: ConsortiumError | None = None
+        self.renewals: asyncio.Queue[Renewal] = asyncio.Queue()
         self._runtime = runtime
         self._welcomed = welcomed
-        self._dispatch = {**runtime.dispatch, Welcome: self._on_welcome, Refusal: self._on_refusal}
+        self._dispatch = {
+            **runtime.dispatch,
+            Welcome: self._on_welcome,
+            Refusal: self._on_refusal,
+            Renewal: self.renewals.put_nowait,
+        }
 
     def on_ws_frame(self, transport: WSTransport, frame: WSFrame) -> None:
         super().on_ws_frame(transport, frame)
@@ -83,15 +100,17 @@ class Uplink:
     async def run(self) -> None:
         """Keep the link up until cancelled."""
         loop = asyncio.get_running_loop()
-        addresses = self._identity.addresses
         failures = 0
         while True:
+            self._reload_identity()
+            addresses = self._identity.addresses
             address = addresses[failures % len(addresses)]
             started = loop.time()
             try:
                 await self._serve(address)
             except UnreachableError as error:
-                self._set_state(False, f"cannot reach {address}: {error}")
+                cause = certificate.explain_failure(self._identity, error)
+                self._set_state(False, f"cannot reach {address}: {cause}")
             except ConsortiumError as error:
                 self._set_state(False, f"{address} refused this agent: {error}")
             else:
@@ -113,10 +132,31 @@ class Uplink:
             self._told = status
             self._link.send(status)
 
+    def _reload_identity(self) -> None:
+        """A renewal may have changed the CA, and an enrolment everything."""
+        try:
+            self._identity = Identity.as_recorded(self._identity.folder)
+        except ConsortiumError as error:
+            log.warning("%s", printable(str(error)))
+
+    async def _renew(self, link: Link) -> None:
+        while True:
+            renewal = await link.renewals.get()
+            self._reload_identity()
+            try:
+                await asyncio.to_thread(certificate.renew, self._identity, renewal)
+            except ConsortiumError as error:
+                log.warning("A new certificate was not taken. %s", printable(str(error)))
+                link.send(Renewed(printable(str(error))[:MAX_PROBLEM]))
+            else:
+                log.info("The certificate is renewed.")
+                link.send(Renewed())
+
     async def _serve(self, address: str) -> None:
         link = self.new_link(
             self._runtime, lambda: self._set_state(True, f"connected to {address}")
         )
+        renewing = asyncio.create_task(self._renew(link))
         try:
             await dial(
                 link,
@@ -135,6 +175,7 @@ class Uplink:
                 except TimeoutError:
                     self.tell_status()
         finally:
+            renewing.cancel()
             self._link = None
             link.close()
         if link.refusal:

@@ -47,6 +47,7 @@ async def show(client: AsyncClient, name: str, as_json: bool) -> None:
         "conflict": agent.conflict,
         "last seen": local_time(agent.last_seen),
         "enrolled": local_time(agent.enrolled_at),
+        "certified until": local_time(agent.certified_until),
         "version": agent.version,
         "os": agent.os,
         "privileged": "yes" if agent.is_admin else "no",

@@ -169,6 +169,18 @@ class AsyncClient:
     ) -> records.Invite:
         return await self._call(calls.CreateInvite(dict(labels or {}), uses, ttl, replace))
 
+    async def get_ca(self) -> records.Authorities:
+        """The CA and, during a rotation, the old one with the agents that still depend on it."""
+        return await self._call(calls.GetCa())
+
+    async def rotate_ca(self) -> records.Authorities:
+        """Make a new CA. The old one stays trusted until `retire_ca`."""
+        return await self._call(calls.RotateCa())
+
+    async def retire_ca(self, *, force: bool = False) -> records.Authorities:
+        """End trust in the old CA. Unless forced, it is refused while agents depend on that."""
+        return await self._call(calls.RetireCa(force))
+
     async def list_capabilities(self) -> list[records.Capability]:
         return await self._call(calls.ListCapabilities())
 

@@ -23,9 +23,10 @@ from consortium.protocol.limits import MAX_FRAME, MAX_REPLY, MIB
 from consortium.support.backoff import retry_delay
 from consortium.support.files import explained
 from consortium.support.profile import Profile
-from consortium.support.tls import client_context
+from consortium.support.tls import OTHER_AUTHORITY, client_context
 
 RECONNECT_SECONDS = 300.0
+_NEW_CA = " The profile's `ca` must name a file with the present CA: keys/ca.pem on the server."
 
 T = TypeVar("T")
 _encode = msgspec.msgpack.Encoder().encode
@@ -123,7 +124,8 @@ class Connection:
             except UnreachableError as error:
                 if loop.time() >= give_up or isinstance(error.__cause__, ssl.CertificateError):
                     where = f"Cannot reach the server at {self._profile.url}"
-                    return self._fail_all(UnreachableError(f"{where}: {error}."))
+                    strange = getattr(error.__cause__, "verify_code", None) in OTHER_AUTHORITY
+                    return self._fail_all(UnreachableError(f"{where}: {error}.{_NEW_CA * strange}"))
             except ConsortiumError as error:
                 return self._fail_all(error)
             else:
@@ -138,8 +140,10 @@ class Connection:
 
     async def _dial(self) -> _Socket:
         profile = self._profile
-        with explained(f"read the CA file {profile.ca}"):
-            ca_pem = Path(profile.ca).read_text(encoding="utf-8-sig", errors="replace")
+        ca_pem = None
+        if profile.ca is not None:
+            with explained(f"read the CA file {profile.ca}"):
+                ca_pem = Path(profile.ca).read_text(encoding="utf-8-sig", errors="replace")
         try:
             context = client_context(ca_pem)
         except (ssl.SSLError, ValueError, TypeError):
@@ -150,6 +154,7 @@ class Connection:
             context,
             max_frame=MAX_REPLY,
             headers={"Authorization": f"Bearer {profile.token}"},
+            server_hostname=profile.server_name,
         )
 
     def _fail_all(self, error: ConsortiumError) -> None:

@@ -26,6 +26,13 @@ _UNSENT_BYTES = 512 * KIB
 _FAULTS = (WSCloseCode.PROTOCOL_ERROR, WSCloseCode.MESSAGE_TOO_BIG)
 
 
+class HandshakeClosedError(UnreachableError):
+    """All that a client hears of a server that refuses its certificate."""
+
+    def __init__(self) -> None:
+        super().__init__("it closed the connection during the handshake")
+
+
 class MessageSocket(WSListener):
     decoder: ClassVar[FrameDecoder]
 
@@ -183,10 +190,12 @@ async def dial(
         raise UnreachableError(f"it does not answer as a Consortium server ({error})") from None
     except ssl.SSLError as error:
         raise UnreachableError(explain_tls_error(error)) from error
+    except ConnectionResetError as error:
+        raise HandshakeClosedError from error
     except TimeoutError:
         raise UnreachableError(f"no answer in {CONNECT_SECONDS:.0f} s") from None
     except Exception as error:  # The proxy library's errors share no base with OSError.
         raise UnreachableError(str(error) or type(error).__name__) from error
     if connected is None:
-        raise UnreachableError("it closed the connection during the handshake")
+        raise HandshakeClosedError
     return listener

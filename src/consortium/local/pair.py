@@ -1,22 +1,23 @@
 """A server and one agent in this process, joined over loopback like any other two."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from consortium.agent.enrolment import enrol
-from consortium.agent.identity import RECORD_FILE, Identity, is_enrolled
+from consortium.agent.certificate import expiry
+from consortium.agent.enrolment import enrol, rejoin
+from consortium.agent.identity import Identity, change_record, is_enrolled
 from consortium.agent.registry import HandlerRegistry
 from consortium.agent.service import AgentService
 from consortium.client import AsyncClient
-from consortium.errors import ConflictError, NotFoundError
-from consortium.protocol.invites import Invite, fingerprint
-from consortium.server.app import Server
+from consortium.errors import ConflictError
+from consortium.protocol.invites import Invite
+from consortium.server.access.authority import trusts
+from consortium.server.app import KEYS_FOLDER, Server
 from consortium.server.settings import ServerSettings
-from consortium.support.profile import ADMIN_PROFILE, Profile
-from consortium.support.toml_files import read_text, read_toml, write_toml
 
 AGENT_NAME = "local"
 _ONLINE_SECONDS = 15
@@ -38,7 +39,7 @@ async def running_pair(
     """Enters once the agent is online. The caller has written the agent's policy."""
     async with Server(settings) as server, AsyncClient.from_profile(server.profile_path) as client:
         if is_enrolled(agent_folder):
-            identity = _rejoin(agent_folder, str(server.agent_address))
+            identity = await _resume(agent_folder, client, str(server.agent_address))
         else:
             identity = await _enrol(agent_folder, client)
         agent = AgentService(agent_folder, handlers)
@@ -61,12 +62,14 @@ async def _enrol(folder: Path, client: AsyncClient) -> Identity:
     return await enrol(folder, Invite.decode(invite.token), AGENT_NAME)
 
 
-def _rejoin(folder: Path, address: str) -> Identity:
-    """Point the agent at the port that the server has this time."""
+async def _resume(folder: Path, client: AsyncClient, address: str) -> Identity:
+    """Point the agent at the port that the server has this time, however long ago the last was."""
     identity = Identity.load(folder)
+    if (end := expiry(identity)) is not None and end < time.time() + _ONLINE_SECONDS:
+        invite = await client.create_invite(ttl=60, replace=identity.name)
+        identity = await rejoin(identity, Invite.decode(invite.token))
     if address not in identity.addresses:
-        record = folder / RECORD_FILE
-        write_toml(record, read_toml(record, dict) | {"addresses": [address]})
+        change_record(folder, addresses=[address])
     return identity
 
 
@@ -74,10 +77,7 @@ def refuse_foreign_agent(agent_folder: Path, server_folder: Path) -> None:
     """The folder may hold this machine's real agent, which is not ours to run or change."""
     if not is_enrolled(agent_folder):
         return
-    ours = ""
-    with suppress(NotFoundError):
-        ours = fingerprint(read_text(Path(Profile.load(server_folder / ADMIN_PROFILE).ca)))
-    if fingerprint(Identity.load(agent_folder).ca_pem) != ours:
+    if not trusts(server_folder / KEYS_FOLDER, Identity.load(agent_folder).ca_pem):
         raise ConflictError(
             f"The agent in {agent_folder} is enrolled with another server. "
             "Choose another folder with --data, or end that with `consortium-agent leave`."

@@ -9,25 +9,23 @@ import click
 from consortium.local.options import (
     ADDRESS,
     agent_listen_option,
+    artifacts_option,
     capabilities_option,
+    data_option,
     listen_option,
 )
 from consortium.server.settings import ServerSettings
 from consortium.support import eventloop
 from consortium.support.addresses import Address
-from consortium.support.command_line import FOLDER, set_up_logging
-from consortium.support.folders import default_server_folder
+from consortium.support.command_line import set_up_logging
+
+_FILE = click.Path(path_type=Path)
 
 log = logging.getLogger("consortium.server")
 
 
 @click.command("server")
-@click.option(
-    "--data",
-    type=FOLDER,
-    default=default_server_folder,
-    help="The server's folder. Default: consortium/server in the user's data folder.",
-)
+@data_option
 @listen_option
 @agent_listen_option
 @click.option(
@@ -37,7 +35,14 @@ log = logging.getLogger("consortium.server")
     help="Where invites tell agents to dial, if not --agent-listen. Repeatable.",
 )
 @capabilities_option
-@click.option("--artifacts", metavar="URL", help="Keep artifacts at a file:// URL, not in --data.")
+@artifacts_option
+@click.option(
+    "--api-cert",
+    type=_FILE,
+    metavar="FILE",
+    help="Your own PEM certificate chain for the API. It is read again when it changes.",
+)
+@click.option("--api-key", type=_FILE, metavar="FILE", help="The key of --api-cert.")
 def command(
     data: Path,
     listen: Address,
@@ -45,10 +50,17 @@ def command(
     advertise: tuple[Address, ...],
     capability_folders: tuple[Path, ...],
     artifacts: str | None,
+    api_cert: Path | None,
+    api_key: Path | None,
 ) -> None:
     """Run the server in the foreground, until Ctrl-C or SIGTERM."""
+    if (api_cert is None) != (api_key is None):
+        raise click.UsageError("Give --api-cert and --api-key together.")
+    own = (api_cert, api_key) if api_cert and api_key else None
     set_up_logging()
-    settings = ServerSettings(data, listen, agent_listen, advertise, capability_folders, artifacts)
+    settings = ServerSettings(
+        data, listen, agent_listen, advertise, capability_folders, artifacts, api_certificate=own
+    )
     eventloop.run(_serve(settings))
 
 

@@ -7,12 +7,13 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from msgspec import Meta, Raw, Struct
 
-from consortium.protocol import records
+from consortium.protocol import access, records
 from consortium.protocol.limits import MIB
 from consortium.protocol.states import TaskState
 
 SOCKET_PATH = "/api/v1/socket"
 MAX_READ = 4 * MIB
+TOKEN_SECONDS = 90 * 86400
 
 Result = TypeVar("Result")
 Text = Annotated[str, Meta(max_length=256)]
@@ -89,6 +90,17 @@ class CancelTask(Call[records.Task]):
     task_id: Text
 
 
+class ApproveTask(Call[records.Task]):
+    task_id: Text
+    revision: int = 1
+    """Of the message that the approver has read."""
+
+
+class DenyTask(Call[records.Task]):
+    task_id: Text
+    reason: Text = ""
+
+
 class ListTasks(Call[list[records.TaskSummary]]):
     agent: Text | None = None
     capability: Text | None = None
@@ -138,6 +150,18 @@ class CreateInvite(Call[records.Invite]):
     replace: Text | None = None
 
 
+class GetCa(Call[records.Authorities]):
+    pass
+
+
+class RotateCa(Call[records.Authorities]):
+    pass
+
+
+class RetireCa(Call[records.Authorities]):
+    force: bool = False
+
+
 class ListCapabilities(Call[list[records.Capability]]):
     pass
 
@@ -181,6 +205,75 @@ class FinishArtifact(Call[records.Artifact]):
 
 class DeleteArtifact(Call[None]):
     artifact_id: Text
+
+
+class ListUsers(Call[list[access.User]]):
+    pass
+
+
+class AddUser(Call[access.NewToken]):
+    name: access.Name
+    role: Text
+    ttl: Seconds = TOKEN_SECONDS
+
+
+class SetUserRole(Call[access.User]):
+    name: Text
+    role: Text
+
+
+class RemoveUser(Call[None]):
+    name: Text
+
+
+class ListTokens(Call[list[access.Token]]):
+    user: Text | None = None
+
+
+class CreateToken(Call[access.NewToken]):
+    user: Text
+    ttl: Seconds = TOKEN_SECONDS
+
+
+class RevokeToken(Call[None]):
+    token_id: Text
+
+
+class ListRoles(Call[list[access.Role]]):
+    pass
+
+
+class SaveRole(Call[access.Role]):
+    name: access.Name
+    definition: access.RoleDefinition
+
+
+class RemoveRole(Call[None]):
+    name: Text
+
+
+class ListApprovalRules(Call[list[access.ApprovalRule]]):
+    pass
+
+
+class SaveApprovalRule(Call[access.ApprovalRule]):
+    rule: access.ApprovalRule
+
+
+class RemoveApprovalRule(Call[None]):
+    name: Text
+
+
+class ReadAudit(Call[list[str]]):
+    after: Offset = 0
+    before: Offset | None = None
+    limit: PageSize = 1000
+    newest_first: bool = False
+    actor: Text | None = None
+    action: Text | None = None
+    """An action, or the start of one, such as `task.`."""
+    agent: Text | None = None
+    task_id: Text | None = None
 
 
 def result_type(call: type[Call[Any]]) -> Any:

@@ -22,9 +22,11 @@ class Invite:
     addresses: tuple[str, ...]
     ca_fingerprint: str
     secret: str = field(repr=False)
+    replaces: str = ""
+    """The id of the agent whose place it gives."""
 
     def encode(self) -> str:
-        fields = [self.ca_fingerprint, self.secret, *self.addresses]
+        fields = [self.ca_fingerprint, self.secret, self.replaces, *self.addresses]
         body = json.dumps(fields, separators=(",", ":")).encode()
         return _PREFIX + base64.urlsafe_b64encode(body + _checksum(body)).decode().rstrip("=")
 
@@ -44,8 +46,8 @@ class Invite:
         except (ValueError, RecursionError):
             fields = None
         match fields:
-            case [ca_fingerprint, secret, *addresses] if all(isinstance(f, str) for f in fields):
-                return cls(tuple(addresses), ca_fingerprint, secret)
+            case [ca, secret, replaces, *addresses] if all(isinstance(f, str) for f in fields):
+                return cls(tuple(addresses), ca, secret, replaces)
         raise InvalidRequestError("The invite is cut short or mistyped. Copy it again, whole.")
 
 

@@ -5,6 +5,7 @@ A link opens with `Hello` and `Welcome`. After that, messages name their task by
 take credit; all others are control messages, which do neither.
 """
 
+import shlex
 from enum import IntEnum, StrEnum
 from typing import Annotated
 
@@ -16,6 +17,7 @@ VERSION = 1
 LINK_PATH = "/link"
 ENROL_PATH = "/enrol"
 VERSION_HEADER = "Consortium-Protocol"
+MAX_PROBLEM = 1024
 
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Word = Annotated[str, Meta(max_length=256)]
@@ -181,14 +183,37 @@ class Enrolled(Wire, tag=14):
     agent_id: str
     name: str
     certificate: str
+    ca: str
 
 
 class Authority(Wire, tag=15):
     """The server's first word to an enrolling host, which checks it against its invite."""
 
+    certificates: Annotated[list[str], Meta(max_length=2)]
+    """The CA, and during a rotation the old one too."""
+
+
+class Renewal(Wire, tag=16):
+    """A new certificate for the key that the agent has, and the one CA to trust from now on."""
+
     certificate: str
+    ca: str
 
 
-FromAgent = Message | Piece | End | Flow | Status | Hello
-FromServer = Message | Piece | Flow | Launch | Cancel | EndOfInput | Close | Welcome | Refusal
+class Renewed(Wire, tag=17):
+    problem: Annotated[str, Meta(max_length=MAX_PROBLEM)] = ""
+    """Why the agent kept the certificate that it had."""
+
+
+def how_to_rejoin(name: str, folder: object = "DIR") -> str:
+    return (
+        f"to rejoin, get a token from `consortium invite --replace {shlex.quote(name)}` and run "
+        f"`consortium-agent enroll TOKEN --data {shlex.quote(str(folder))}` on the host"
+    )
+
+
+FromAgent = Message | Piece | End | Flow | Status | Hello | Renewed
+FromServer = (
+    Message | Piece | Flow | Launch | Cancel | EndOfInput | Close | Welcome | Refusal | Renewal
+)
 EnrolmentReply = Authority | Enrolled | Refusal

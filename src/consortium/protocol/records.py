@@ -44,6 +44,26 @@ class Artifact(Struct):
     created_at: datetime
 
 
+class LaunchMessage(Struct):
+    """What goes to the host, with secrets masked."""
+
+    command: str
+    arguments: dict[str, Any]
+    data: dict[str, Any]
+    payload_size: int
+    payload_sha256: str | None
+
+
+class Approval(Struct):
+    rule: str
+    revision: int
+    """Counts up when `on_launch` changes the message, which then needs approving again."""
+    message: LaunchMessage
+    interactive: bool
+    """The submitter can send further input, which no approver sees."""
+    approved_by: str | None = None
+
+
 class TaskSummary(Struct):
     id: str
     agent: str
@@ -63,6 +83,7 @@ class Task(TaskSummary):
     events: list[Event]
     artifacts: list[Artifact]
     traceback: str | None
+    approval: Approval | None
 
 
 class Output(Struct):
@@ -118,6 +139,8 @@ class Agent(Struct):
     enrolled_at: datetime
     conflict: str | None
     """Set when two machines use this agent's identity."""
+    certified_until: datetime
+    """When its certificate ends. An agent that is still offline then must rejoin."""
 
 
 class Technique(Struct):
@@ -147,8 +170,28 @@ class Invite(Struct):
     labels: dict[str, str]
 
 
+class CertificateAuthority(Struct):
+    name: str
+    fingerprint: str
+    """SHA-256, in hex."""
+    expires_at: datetime
+    certificate: str
+    """PEM."""
+
+
+class Authorities(Struct):
+    current: CertificateAuthority
+    old: CertificateAuthority | None
+    """Still trusted, between a rotation and its retirement."""
+    on_old: list[str]
+    """The agents that have not moved to the current CA."""
+    stranded: list[str]
+    """The agents whose CA was retired by force. They must rejoin."""
+
+
 class ServerInfo(Struct):
     version: str
     user: str
+    role: str
     problems: list[str]
     """Capability files that did not load."""

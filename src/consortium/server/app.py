@@ -20,20 +20,31 @@ from consortium.server.artifacts.service import Artifacts
 from consortium.server.artifacts.store import open_store
 from consortium.server.artifacts.uploads import Uploads
 from consortium.server.catalogue import Catalogue
+from consortium.server.certificates.renewal import Renewals
+from consortium.server.certificates.rotation import Rotation
+from consortium.server.certificates.serving import Serving
+from consortium.server.certificates.supplied import SuppliedCertificate
 from consortium.server.fleet.invites import Invites
 from consortium.server.fleet.roster import Roster
 from consortium.server.gateway.listener import Gateway
-from consortium.server.settings import ServerSettings, read_configuration
+from consortium.server.retention import Sweeper
+from consortium.server.settings import (
+    KEYS_FOLDER,
+    SPILL_FOLDER,
+    Limits,
+    ServerSettings,
+    read_configuration,
+)
 from consortium.server.store.database import Database
 from consortium.server.store.disk import DiskGuard
 from consortium.server.tasks.resources import Resources
 from consortium.server.tasks.service import Tasks
+from consortium.server.watchdog import Watchdog
 from consortium.support.addresses import Address
 from consortium.support.files import lock_folder, make_private_folder
 from consortium.support.profile import ADMIN_PROFILE, Profile
 from consortium.support.toml_files import write_toml
 
-KEYS_FOLDER = "keys"
 WINDOW_POOL = 64 * MIB
 
 log = logging.getLogger("consortium.server")
@@ -46,6 +57,8 @@ class Server:
     agent_address: Address
     resources: Resources
     tasks: Tasks
+    sweeper: Sweeper
+    _supplied: SuppliedCertificate | None = None
 
     def __init__(
         self, settings: ServerSettings, capabilities: Iterable[type[BaseAgentCapability]] = ()
@@ -67,14 +80,22 @@ class Server:
     async def _start(self, stack: AsyncExitStack) -> None:
         settings, data = self._settings, self._data
         stack.enter_context(lock_folder(data, "server"))
+        configuration = read_configuration(data)
         api_socket = stack.enter_context(ports.bind(settings.listen, "--listen"))
         agent_socket = stack.enter_context(ports.bind(settings.agent_listen, "--agent-listen"))
         self.api_address = ports.bound_address(settings.listen, api_socket)
         self.agent_address = ports.bound_address(settings.agent_listen, agent_socket)
         advertised = settings.advertise or (ports.from_elsewhere(self.agent_address),)
 
-        authority = Authority.open(data / KEYS_FOLDER)
-        self.resources = resources = self._open_resources(stack)
+        self._authority = authority = Authority.open(
+            data / KEYS_FOLDER, read_configuration(data).certificates
+        )
+        if files := settings.api_certificate:
+            self._supplied = SuppliedCertificate(*files, data / KEYS_FOLDER, self._write_profile)
+        self.resources = resources = self._open_resources(
+            stack, settings.limits or configuration.limits
+        )
+        stack.callback(Watchdog(resources.limits.blocked_loop).close)
         database = resources.database
         tokens = Tokens(database)
         uploads = Uploads(database, resources.artifacts, resources.limits.operator_absence)
@@ -83,31 +104,36 @@ class Server:
         stack.push_async_callback(tasks.dispatcher.suspend)
         for part in (tokens, resources.roster, resources.artifacts, uploads, tasks):
             await part.load()
+        self.sweeper = Sweeper(tasks.dispatcher, configuration.retention)
+        tasks.dispatcher.chore(self.sweeper.run())
 
         addresses = [str(address) for address in advertised]
         invites = Invites(
             database, authority, resources.roster, addresses, tasks.dispatcher.dismiss
         )
         hosts = [each.host for each in (ports.from_elsewhere(self.api_address), *advertised)]
-        token = await tokens.admin_token(self._kept_token())
-        gateway = Gateway(tasks.dispatcher, invites, authority.ca_pem)
-        await gateway.listen(agent_socket, authority.server_context(hosts, ask_client=True))
+        self._token = await tokens.admin_token(self._kept_token())
+        serving = Serving(authority, hosts, self._supplied)
+        renewals = Renewals(authority, serving, resources.roster)
+        rotation = Rotation(authority, serving, resources.roster)
+        gateway = Gateway(tasks.dispatcher, invites, authority, renewals)
+        await gateway.listen(agent_socket, serving.gateway)
         stack.callback(gateway.close)
-        api = ApiListener(Operations(resources, tasks, invites, uploads), tokens)
-        await api.listen(api_socket, authority.server_context(hosts, ask_client=False))
+        api = ApiListener(Operations(resources, tasks, invites, uploads, rotation), tokens)
+        await api.listen(api_socket, serving.api)
         stack.callback(api.close)
         stack.callback(setattr, resources, "stopping", True)
 
-        url = f"https://{ports.from_this_machine(self.api_address)}"
-        write_toml(self.profile_path, Profile(url, str(authority.ca_path), token))
+        self._url = url = f"https://{ports.from_this_machine(self.api_address)}"
+        self._write_profile()
+        tasks.dispatcher.chore(renewals.run())
         log.info("Ready. The API is at %s, and agents dial %s.", url, ", ".join(addresses))
 
-    def _open_resources(self, stack: AsyncExitStack) -> Resources:
+    def _open_resources(self, stack: AsyncExitStack, limits: Limits) -> Resources:
         settings, data = self._settings, self._data
-        limits = settings.limits or read_configuration(data).limits
         catalogue = Catalogue(settings.capability_folders, self._capabilities)
         store = open_store(settings.artifacts, data, limits.disk_reserve)
-        make_private_folder(data / "spill")
+        make_private_folder(data / SPILL_FOLDER)
         database = Database(data)
         stack.push_async_callback(database.close)
         return Resources(
@@ -120,8 +146,14 @@ class Server:
             downloads=DownloadArea(data / "downloads", store),
             sealer=Sealer(data / KEYS_FOLDER),
             windows=WindowPool(WINDOW_POOL),
-            spill_folder=data / "spill",
+            spill_folder=data / SPILL_FOLDER,
         )
+
+    def _write_profile(self) -> None:
+        profile = Profile(self._url, str(self._authority.ca_path), self._token)
+        if supplied := self._supplied:
+            profile.ca, profile.server_name = str(supplied.pin_path), supplied.server_name
+        write_toml(self.profile_path, profile)
 
     def _kept_token(self) -> str | None:
         with suppress(ConsortiumError):

@@ -1,44 +1,77 @@
 """How a server is set up, and the limits that it keeps."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Any, get_type_hints
 
 import msgspec
 
+from consortium.errors import InvalidRequestError
 from consortium.link.socket import HEARTBEAT_SECONDS
-from consortium.protocol.limits import GIB, MIB
+from consortium.protocol.limits import GIB, KIB, MIB
+from consortium.server.quantities import DAY, count, duration, size
 from consortium.support.addresses import Address
-from consortium.support.toml_files import read_toml
+from consortium.support.toml_files import convert_table, parse_toml, read_text
 
 CONFIGURATION_FILE = "server.toml"
+KEYS_FOLDER = "keys"
+SPILL_FOLDER = "spill"
 DEFAULT_LISTEN = Address("127.0.0.1", 7440)
 DEFAULT_AGENT_LISTEN = Address("127.0.0.1", 7441)
+RENEWAL_SHARE = 0.25
+"""A certificate is renewed by the time that this much of its life has passed."""
+_DAY = 86400
 
 
 class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Sizes are in bytes, and times in seconds."""
 
-    running_per_agent: int = 256
+    running_per_agent: Annotated[int, count(2048)] = 256
     """Further tasks wait in the agent's queue."""
-    queued_per_agent: int = 10_000
-    events_per_task: int = 100_000
-    event_bytes_per_task: int = 16 * MIB
-    artifacts_per_task: int = 1000
-    spill_per_task: int = 1 * GIB
-    artifact_space: int = 100 * GIB
-    disk_reserve: int = 64 * MIB
+    queued_per_agent: Annotated[int, count(1_000_000)] = 10_000
+    events_per_task: Annotated[int, count(500_000)] = 100_000
+    event_bytes_per_task: Annotated[int, size(KIB, 32 * MIB)] = 16 * MIB
+    """A task and all its events must fit in one reply to the SDK."""
+    artifacts_per_task: Annotated[int, count(10_000)] = 1000
+    spill_per_task: Annotated[int, size(KIB)] = 1 * GIB
+    artifact_space: Annotated[int, size(KIB)] = 100 * GIB
+    disk_reserve: Annotated[int, size()] = 64 * MIB
     """With less free, new tasks and artifact writes are refused, so that results still fit."""
-    drop_grace: float = 10
+    drop_grace: Annotated[float, duration(0, DAY)] = 10
     """How long after an agent's link drops a new task still waits for it."""
-    restart_grace: float = 20
+    restart_grace: Annotated[float, duration(0, DAY)] = 20
     """The same after a server restart, for the agents that were online before it."""
-    stop_confirmation: float = 30
+    stop_confirmation: Annotated[float, duration(0.1, DAY)] = 30
     """A cancel or timeout that the agent has not confirmed by then ends the task interrupted."""
-    absence: float = 3600
+    absence: Annotated[float, duration(0.1)] = 3600
     """A running task whose agent is away this long ends interrupted."""
-    operator_absence: float = 60
+    operator_absence: Annotated[float, duration(0.1, DAY)] = 60
     """How long a task's input, or an upload, waits for a client that has gone silent."""
-    heartbeat: float = HEARTBEAT_SECONDS
+    heartbeat: Annotated[float, duration(0.1, 3600)] = HEARTBEAT_SECONDS
+    blocked_loop: Annotated[float, duration(0.01, 3600)] = 1
+    """A capability that holds the event loop this long is named in the log."""
+
+
+Lifetime = Annotated[float, msgspec.Meta(ge=2, le=3650 * _DAY)]
+
+
+class Certificates(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """In seconds."""
+
+    agent_lifetime: Lifetime = 60 * _DAY
+    """A host can be off for three quarters of this, and still connect."""
+    server_lifetime: Lifetime = 30 * _DAY
+
+
+class Retention(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """How long, and how much of, finished work is kept."""
+
+    task_age: Annotated[float, duration(3600, needs_unit=True)] = 90 * DAY
+    task_size: Annotated[int, size(MIB, needs_unit=True)] = 10 * GIB
+    artifact_age: Annotated[float, duration(3600, needs_unit=True)] = 90 * DAY
+    artifact_size: Annotated[int | None, size(MIB, needs_unit=True)] = None
+    """By default nine tenths of `artifact_space`, so that old artifacts make room for new."""
 
 
 @dataclass(frozen=True)
@@ -53,14 +86,31 @@ class ServerSettings:
     """A `file://` URL. By default artifacts are kept in the data folder."""
     limits: Limits | None = None
     """By default, those in the data folder's server.toml."""
+    api_certificate: tuple[Path, Path] | None = None
+    """The operator's own certificate chain for the API, and its key."""
 
 
 class Configuration(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The data folder's server.toml, which need not exist."""
 
     limits: Limits = Limits()
+    retention: Retention = Retention()
+    certificates: Certificates = Certificates()
 
 
 def read_configuration(data: Path) -> Configuration:
     path = data / CONFIGURATION_FILE
-    return read_toml(path, Configuration) if path.exists() else Configuration()
+    tables = parse_toml(read_text(path), path) if os.path.lexists(path) else {}
+    for name, kind in get_type_hints(Configuration).items():
+        if isinstance(table := tables.get(name), dict):
+            _read_quantities(table, kind, f"{path}, at {name}")
+    return convert_table(tables, Configuration, path)
+
+
+def _read_quantities(table: dict[str, Any], kind: type, place: str) -> None:
+    for key, hint in get_type_hints(kind, include_extras=True).items():
+        if key in table and (quantity := getattr(hint, "__metadata__", None)):
+            try:
+                table[key] = quantity[0].read(table[key])
+            except InvalidRequestError as error:
+                raise InvalidRequestError(f"{place}.{key}: {error}.") from None

@@ -4,15 +4,18 @@ import errno
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from consortium.errors import ConflictError, ConsortiumError, LimitError
 
 
-def write_private(path: Path, data: bytes) -> None:
-    """Replace `path` whole or not at all. The new file has mode 0600 from its creation."""
+def write_private(path: Path, data: bytes, check: Callable[[Path], None] | None = None) -> None:
+    """Replace `path` whole or not at all. The new file has mode 0600 from its creation.
+
+    `check` is given the new file before it takes the old one's place, and raises to keep the old.
+    """
     with explained(f"write {path}"):
         descriptor, staged = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
         try:
@@ -20,6 +23,8 @@ def write_private(path: Path, data: bytes) -> None:
                 file.write(data)
                 file.flush()
                 os.fsync(descriptor)
+            if check:
+                check(Path(staged))
             Path(staged).replace(path)
         except BaseException:
             Path(staged).unlink(missing_ok=True)

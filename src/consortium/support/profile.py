@@ -17,9 +17,14 @@ ADMIN_PROFILE = "admin.toml"
 
 class Profile(msgspec.Struct, forbid_unknown_fields=True):
     url: str
-    ca: str
-    """The path of the CA's certificate. In a file, a relative one starts at the file's folder."""
-    token: str
+    ca: str | None = None
+    """The path of the CA's certificate. In a file, a relative one starts at the file's folder.
+
+    Without one, the system's trust store is used.
+    """
+    token: str = ""
+    server_name: str | None = None
+    """The name that the server's certificate must hold, if that is not the host in `url`."""
 
     @classmethod
     def load(cls, path: str | os.PathLike[str] | None = None) -> Self:
@@ -32,8 +37,11 @@ class Profile(msgspec.Struct, forbid_unknown_fields=True):
                 f"or name a profile with --profile or {PROFILE_VARIABLE}."
             )
         profile = read_toml(file, cls)
-        profile.ca = str(file.parent / Path(profile.ca).expanduser())
+        if profile.ca is not None:
+            profile.ca = str(file.parent / Path(profile.ca).expanduser())
         profile.token = profile.token.strip()
+        if not profile.token:
+            raise InvalidRequestError(f"{file}: the key 'token' is missing or empty.")
         try:
             parts = urlsplit(profile.url.strip())
             if parts.scheme != "https" or not parts.hostname or parts.port == 0:

@@ -2,18 +2,24 @@
 
 The keys folder holds:
 
-    ca-key.pem   the CA's key and certificate, in one file so that a crash cannot part them
+    ca-key.pem   all that the CA is, in one file so that a crash cannot part it
     ca.pem       the certificate alone, for clients
-    server.pem   the server's key and certificate, made anew for each listener at each start
+    server.pem   the server's key and certificate, made anew for each listener at each renewal
+
+A rotation has the old CA sign the new one's key, and then forgets the old key. The server shows
+that *bridge* with its certificate, so a peer that knows either CA can verify it.
 """
 
+import hashlib
 import ipaddress
 import secrets
 import ssl
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -22,13 +28,14 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from consortium.errors import ConsortiumError, InvalidRequestError
+from consortium.protocol import records
 from consortium.protocol.invites import fingerprint
+from consortium.server.settings import Certificates
 from consortium.support.files import explained, make_private_folder, write_private
 from consortium.support.keys import new_key, private_pem
-from consortium.support.tls import SERVER_NAME
+from consortium.support.tls import SERVER_NAME, listening_context
 
 CA_LIFETIME = timedelta(days=20 * 365)
-LEAF_LIFETIME = timedelta(days=365)
 # Covers a clock that was set to local time as if it were UTC.
 BACKDATE = timedelta(days=1)
 MAX_REQUEST_LENGTH = 8192
@@ -37,70 +44,128 @@ _CA_KEY_FILE = "ca-key.pem"
 _CA_FILE = "ca.pem"
 _SERVER_FILE = "server.pem"
 
+_Key = ec.EllipticCurvePrivateKey
+_Old = list[x509.Certificate]
+"""The old CA and the bridge, or nothing."""
 
-class Authority:
-    def __init__(
-        self, folder: Path, key: ec.EllipticCurvePrivateKey, certificate: x509.Certificate
-    ) -> None:
-        self._folder = folder
-        self._key = key
-        self._certificate = certificate
-        self.ca_path = folder.absolute() / _CA_FILE
-        self.ca_pem = _pem(certificate)
-        self.ca_fingerprint = fingerprint(self.ca_pem)
+
+@dataclass(frozen=True, slots=True)
+class Credential:
+    """What an agent's certificate says."""
+
+    agent_id: str
+    key: bytes
+    """DER. Far smaller than a loaded key, and each link keeps one."""
+    issuer: str
+    expires_at: float
 
     @classmethod
-    def open(cls, keys_folder: Path) -> Self:
+    def from_der(cls, der: bytes) -> Self:
+        certificate = x509.load_der_x509_certificate(der)
+        key = certificate.public_key().public_bytes(
+            serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
+        )
+        expires_at = certificate.not_valid_after_utc.timestamp()
+        return cls(_name(certificate.subject), key, _name(certificate.issuer), expires_at)
+
+    @classmethod
+    def from_pem(cls, pem: str) -> Self:
+        return cls.from_der(ssl.PEM_cert_to_DER_cert(pem))
+
+    @property
+    def key_id(self) -> str:
+        return hashlib.sha256(self.key).hexdigest()
+
+
+class Authority:
+    def __init__(self, folder: Path, lifetimes: Certificates) -> None:
+        self.lifetimes = lifetimes
+        self.ca_path = folder.absolute() / _CA_FILE
+        self._folder = folder
+        self._adopt(*_load_ca(folder / _CA_KEY_FILE))
+
+    @classmethod
+    def open(cls, keys_folder: Path, lifetimes: Certificates | None = None) -> Self:
         """Load the CA, or make it at first start. The caller holds the data folder's lock."""
         make_private_folder(keys_folder)
         key_path = keys_folder / _CA_KEY_FILE
         if not key_path.exists():
             if any((keys_folder / name).exists() for name in (_CA_FILE, _SERVER_FILE)):
                 raise _lost(key_path, "missing")
-            write_private(key_path, _new_ca())
-        authority = cls(keys_folder, *_load_ca(key_path))
-        authority._publish()
+            _save_ca(key_path, *_new_ca(), [])
+        authority = cls(keys_folder, lifetimes or Certificates())
+        authority.publish()
         return authority
 
     def issue_agent(self, agent_id: str, csr_pem: str) -> str:
         """Certify the request's key as `agent_id`. Nothing else in the request is believed."""
-        name = x509.UniformResourceIdentifier(f"urn:consortium:agent:{agent_id}")
-        key = _requested_key(csr_pem)
-        return self._issue(agent_id, key, [name], ExtendedKeyUsageOID.CLIENT_AUTH)
+        return self._issue_agent(agent_id, _requested_key(csr_pem))
+
+    def renew_agent(self, held: Credential) -> str:
+        key = serialization.load_der_public_key(held.key)
+        assert isinstance(key, ec.EllipticCurvePublicKey)
+        return self._issue_agent(held.agent_id, key)
 
     def server_context(self, hosts: Sequence[str], *, ask_client: bool) -> ssl.SSLContext:
         """With `ask_client` a peer shows a certificate of ours or, to enrol, none at all."""
+        context = listening_context()
+        if ask_client:
+            context.verify_mode = ssl.CERT_OPTIONAL
+        self.equip(context, hosts)
+        return context
+
+    def equip(self, context: ssl.SSLContext, hosts: Sequence[str]) -> None:
+        """Give a server's context a new key and certificate, for the connections yet to come.
+
+        A context cannot forget a CA, so whoever admits an agent must look at `issuers` too.
+        """
         key = new_key()
         names = dict.fromkeys(
             _host_name(host) for host in (SERVER_NAME, "localhost", "127.0.0.1", "::1", *hosts)
         )
-        leaf = self._issue(
-            SERVER_NAME, key.public_key(), list(names), ExtendedKeyUsageOID.SERVER_AUTH
-        )
+        purpose, lifetime = ExtendedKeyUsageOID.SERVER_AUTH, self.lifetimes.server_lifetime
+        leaf = self._issue(SERVER_NAME, key.public_key(), list(names), purpose, lifetime)
         path = self._folder / _SERVER_FILE
-        write_private(path, private_pem(key) + (leaf + self.ca_pem).encode())
-
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.minimum_version = ssl.TLSVersion.TLSv1_3
-        context.verify_flags |= ssl.VERIFY_X509_STRICT
-        # A resumed session would skip the check of the client's certificate.
-        context.num_tickets = 0
+        write_private(path, private_pem(key) + (leaf + self.chain_pem).encode())
         context.load_cert_chain(path)
-        if ask_client:
-            context.verify_mode = ssl.CERT_OPTIONAL
-            context.load_verify_locations(cadata=self.ca_pem)
-        return context
+        context.load_verify_locations(cadata="".join(self.trusted_pems))
 
-    def _publish(self) -> None:
-        if not self.ca_path.exists():
-            write_private(self.ca_path, self.ca_pem.encode())
-        with explained(f"read {self.ca_path}"):
-            published = self.ca_path.read_bytes()
-        if published.split() != self.ca_pem.encode().split():
-            raise ConsortiumError(
-                f"{self.ca_path} is damaged: it does not match {_CA_KEY_FILE}. "
-                "Delete it, and the next start writes it again."
-            )
+    def rotate(self) -> None:
+        key, certificate = _new_ca()
+        draft = _draft(certificate.subject, key.public_key(), CA_LIFETIME, is_ca=True)
+        self._change(key, certificate, [self._certificate, self._sign(draft)])
+
+    def retire(self) -> None:
+        self._change(self._key, self._certificate, [])
+
+    def describe(self) -> tuple[records.CertificateAuthority, records.CertificateAuthority | None]:
+        """The CA, and the old one if that is still trusted."""
+        return _record(self._certificate), _record(self._old[0]) if self._old else None
+
+    def publish(self) -> None:
+        with suppress(OSError):
+            if self.ca_path.read_bytes() == self.ca_pem.encode():
+                return
+        write_private(self.ca_path, self.ca_pem.encode())
+
+    def _change(self, key: _Key, certificate: x509.Certificate, old: _Old) -> None:
+        _save_ca(self._folder / _CA_KEY_FILE, key, certificate, old)
+        self._adopt(key, certificate, old)
+
+    def _adopt(self, key: _Key, certificate: x509.Certificate, old: _Old) -> None:
+        self._key, self._certificate, self._old = key, certificate, old
+        trusted = [certificate, *old[:1]]
+        self.ca_pem = _pem(certificate)
+        self.ca_fingerprint = fingerprint(self.ca_pem)
+        self.issuer = _name(certificate.subject)
+        self.issuers = {_name(each.subject) for each in trusted}
+        self.trusted_pems = [_pem(each) for each in trusted]
+        self.chain_pem = _pem(old[1] if old else certificate)
+
+    def _issue_agent(self, agent_id: str, key: ec.EllipticCurvePublicKey) -> str:
+        name = x509.UniformResourceIdentifier(f"urn:consortium:agent:{agent_id}")
+        lifetime = self.lifetimes.agent_lifetime
+        return self._issue(agent_id, key, [name], ExtendedKeyUsageOID.CLIENT_AUTH, lifetime)
 
     def _issue(
         self,
@@ -108,44 +173,63 @@ class Authority:
         key: ec.EllipticCurvePublicKey,
         names: list[x509.GeneralName],
         purpose: x509.ObjectIdentifier,
+        lifetime: float,
     ) -> str:
-        issuer_id = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
-        return _pem(
-            _draft(_subject(common_name), key, is_ca=False)
-            .issuer_name(self._certificate.subject)
-            .add_extension(issuer_id, critical=False)
+        draft = (
+            _draft(_subject(common_name), key, timedelta(seconds=lifetime), is_ca=False)
             .add_extension(x509.SubjectAlternativeName(names), critical=False)
             .add_extension(x509.ExtendedKeyUsage([purpose]), critical=False)
-            .sign(self._key, hashes.SHA256())
         )
+        return _pem(self._sign(draft))
+
+    def _sign(self, draft: x509.CertificateBuilder) -> x509.Certificate:
+        issuer_id = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
+        draft = draft.issuer_name(self._certificate.subject)
+        return draft.add_extension(issuer_id, critical=False).sign(self._key, hashes.SHA256())
 
 
-def agent_id_of(peercert: Mapping[str, Any] | None) -> str | None:
-    """The agent that `getpeercert()` names, or None for a peer that showed no certificate."""
-    subject = peercert.get("subject", ()) if peercert else ()
-    return next((value for part in subject for key, value in part if key == "commonName"), None)
+def trusts(keys_folder: Path, ca_pem: str) -> bool:
+    """Whether `ca_pem` is this server's CA or its old one. It writes nothing, so needs no lock."""
+    if not (keys_folder / _CA_KEY_FILE).exists():
+        return False
+    return ca_pem in Authority(keys_folder, Certificates()).trusted_pems
 
 
-def _new_ca() -> bytes:
+def _new_ca() -> tuple[_Key, x509.Certificate]:
     key = new_key()
     # A name of its own lets a peer tell another server's CA from a bad signature.
     subject = _subject(f"Consortium CA {secrets.token_hex(4)}")
-    draft = _draft(subject, key.public_key(), is_ca=True).issuer_name(subject)
-    return private_pem(key) + _pem(draft.sign(key, hashes.SHA256())).encode()
+    draft = _draft(subject, key.public_key(), CA_LIFETIME, is_ca=True).issuer_name(subject)
+    return key, draft.sign(key, hashes.SHA256())
 
 
-def _load_ca(path: Path) -> tuple[ec.EllipticCurvePrivateKey, x509.Certificate]:
+def _save_ca(path: Path, key: _Key, certificate: x509.Certificate, old: _Old) -> None:
+    # Its own certificate comes last, so that a file cut anywhere fails to load.
+    write_private(path, private_pem(key) + "".join(map(_pem, [*old, certificate])).encode())
+
+
+def _load_ca(path: Path) -> tuple[_Key, x509.Certificate, _Old]:
     with explained(f"read {path}"):
         data = path.read_bytes()
     try:
         key = serialization.load_pem_private_key(data, password=None)
-        certificate = x509.load_pem_x509_certificate(data)
+        *old, certificate = x509.load_pem_x509_certificates(data)
         certificate.verify_directly_issued_by(certificate)
+        if old:
+            previous, bridge = old
+            bridge.verify_directly_issued_by(previous)
     except (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm, x509.InvalidVersion):
         raise _lost(path, "damaged") from None
-    if isinstance(key, ec.EllipticCurvePrivateKey) and key.public_key() == certificate.public_key():
-        return key, certificate
+    if isinstance(key, _Key) and key.public_key() == certificate.public_key():
+        return key, certificate, old
     raise _lost(path, "damaged")
+
+
+def _record(certificate: x509.Certificate) -> records.CertificateAuthority:
+    name, pem = _name(certificate.subject), _pem(certificate)
+    return records.CertificateAuthority(
+        name, fingerprint(pem), certificate.not_valid_after_utc, pem
+    )
 
 
 def _lost(path: Path, how: str) -> ConsortiumError:
@@ -173,7 +257,7 @@ def _requested_key(csr_pem: str) -> ec.EllipticCurvePublicKey:
 
 
 def _draft(
-    subject: x509.Name, key: ec.EllipticCurvePublicKey, *, is_ca: bool
+    subject: x509.Name, key: ec.EllipticCurvePublicKey, lifetime: timedelta, *, is_ca: bool
 ) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
     usage = x509.KeyUsage(
@@ -193,8 +277,9 @@ def _draft(
         .public_key(key)
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - BACKDATE)
-        .not_valid_after(now + (CA_LIFETIME if is_ca else LEAF_LIFETIME))
-        .add_extension(x509.BasicConstraints(is_ca, 0 if is_ca else None), critical=True)
+        .not_valid_after(now + lifetime)
+        # A path of one, for the bridge.
+        .add_extension(x509.BasicConstraints(is_ca, 1 if is_ca else None), critical=True)
         .add_extension(usage, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
     )
@@ -209,6 +294,10 @@ def _host_name(host: str) -> x509.GeneralName:
 
 def _subject(common_name: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
+
+
+def _name(name: x509.Name) -> str:
+    return name.rfc4514_string().removeprefix("CN=")
 
 
 def _pem(certificate: x509.Certificate) -> str:

@@ -8,6 +8,7 @@ from consortium.errors import ConflictError
 from consortium.protocol import calls, records
 from consortium.server.access.tokens import Caller
 from consortium.server.artifacts.uploads import Uploads
+from consortium.server.certificates.rotation import Rotation
 from consortium.server.fleet.invites import Invites
 from consortium.server.tasks.resources import Resources
 from consortium.server.tasks.service import Tasks
@@ -17,7 +18,12 @@ T = TypeVar("T")
 
 class Operations:
     def __init__(
-        self, resources: Resources, tasks: Tasks, invites: Invites, uploads: Uploads
+        self,
+        resources: Resources,
+        tasks: Tasks,
+        invites: Invites,
+        uploads: Uploads,
+        rotation: Rotation,
     ) -> None:
         self._resources = resources
         self._roster = resources.roster
@@ -38,6 +44,9 @@ class Operations:
             calls.LabelAgent: self._label_agent,
             calls.RevokeAgent: self._revoke_agent,
             calls.CreateInvite: invites.create,
+            calls.GetCa: rotation.show,
+            calls.RotateCa: rotation.rotate,
+            calls.RetireCa: rotation.retire,
             calls.ListCapabilities: self._list_capabilities,
             calls.GetCapability: self._get_capability,
             calls.ListArtifacts: lambda _, call: artifacts.list(call.task_id, call.limit),

@@ -151,6 +151,24 @@ async def create_invite(request: Http, data: NewInvite) -> records.Invite:
     return await perform(request, calls.CreateInvite, **msgspec.structs.asdict(data))
 
 
+@get("/ca")
+async def get_ca(request: Http) -> records.Authorities:
+    """The CA and, during a rotation, the old one with the agents that still depend on it."""
+    return await perform(request, calls.GetCa)
+
+
+@post("/ca/rotate", status_code=200)
+async def rotate_ca(request: Http) -> records.Authorities:
+    """Make a new CA. Each agent moves to it as soon as it is online."""
+    return await perform(request, calls.RotateCa)
+
+
+@post("/ca/retire", status_code=200)
+async def retire_ca(request: Http, force: bool = False) -> records.Authorities:
+    """End trust in the old CA. Without `force`, it is refused while agents depend on that."""
+    return await perform(request, calls.RetireCa, force=force)
+
+
 @get("/capabilities")
 async def list_capabilities(request: Http) -> list[records.Capability]:
     return await perform(request, calls.ListCapabilities)
@@ -232,6 +250,7 @@ ROUTER = Router(
         *(get_server, submit_tasks, list_tasks, get_task, cancel_task),
         *(follow_events, follow_output),
         *(list_agents, get_agent, label_agent, revoke_agent, create_invite),
+        *(get_ca, rotate_ca, retire_ca),
         *(list_capabilities, get_capability),
         *(list_artifacts, upload_artifact, get_artifact, read_artifact, delete_artifact),
     ],

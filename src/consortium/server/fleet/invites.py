@@ -7,14 +7,13 @@ import uuid
 from collections.abc import Callable, Sequence
 
 import msgspec
-from cryptography import x509
 from sqlalchemy import select
 
 from consortium.errors import AuthenticationError, ConflictError, InvalidRequestError
 from consortium.protocol import calls, records
 from consortium.protocol.invites import Invite
 from consortium.protocol.messages import Enrol, Enrolled
-from consortium.server.access.authority import Authority
+from consortium.server.access.authority import Authority, Credential
 from consortium.server.access.tokens import Caller, hash_secret
 from consortium.server.fleet.names import check_labels, check_name
 from consortium.server.fleet.roster import Member, Roster
@@ -44,8 +43,9 @@ class Invites:
 
     async def create(self, caller: Caller, call: calls.CreateInvite) -> records.Invite:
         check_labels(call.labels)
+        replaced = ""
         if call.replace is not None:
-            self._roster.get(call.replace)
+            replaced = self._roster.get(call.replace).id
             if call.uses != 1:
                 raise InvalidRequestError("An invite that replaces an agent has one use.")
         secret, expires_at = secrets.token_urlsafe(32), time.time() + call.ttl
@@ -58,7 +58,7 @@ class Invites:
             "created_by": caller.name,
         }
         await self._database.writer.commit((statements.ADD_INVITE, row))
-        token = Invite(self._addresses, self._authority.ca_fingerprint, secret).encode()
+        token = Invite(self._addresses, self._authority.ca_fingerprint, secret, replaced).encode()
         return records.Invite(token, moment(expires_at), call.uses, call.labels)
 
     async def redeem(self, request: Enrol) -> Enrolled:
@@ -78,12 +78,13 @@ class Invites:
         check_name(name)
         agent_id = str(uuid.uuid4())
         certificate = self._authority.issue_agent(agent_id, request.signing_request)
-        key_id = _key_id(certificate)
+        issued, ca_pem = Credential.from_pem(certificate), self._authority.ca_pem
+        key_id = issued.key_id
         holder = self._roster.by_name.get(name)
         if holder and holder.key_id == key_id and holder.last_seen is None:
             # The same host again: its first enrolment was stored, but the reply was lost.
             certificate = self._authority.issue_agent(holder.id, request.signing_request)
-            return Enrolled(holder.id, name, certificate)
+            return Enrolled(holder.id, name, certificate, ca_pem)
         if not invite.uses_left:
             raise AuthenticationError(f"The invite has already been used. {_ASK_AGAIN}")
         if holder and not invite.replaces:
@@ -93,6 +94,7 @@ class Invites:
             )
         labels = (holder.labels if holder else {}) | msgspec.msgpack.decode(invite.labels)
         member = Member(agent_id, name, key_id, labels, time.time())
+        member.issuer, member.certified_until = issued.issuer, issued.expires_at
         await self._database.writer.commit(
             (statements.USE_INVITE, {"where": secret_hash, "uses_left": invite.uses_left - 1}),
             *([holder.revocation()] if holder else []),
@@ -101,9 +103,4 @@ class Invites:
         if holder:
             self._dismiss(holder)
         self._roster.add(member)
-        return Enrolled(agent_id, name, certificate)
-
-
-def _key_id(certificate: str) -> str:
-    extensions = x509.load_pem_x509_certificate(certificate.encode()).extensions
-    return extensions.get_extension_for_class(x509.SubjectKeyIdentifier).value.digest.hex()
+        return Enrolled(agent_id, name, certificate, ca_pem)

@@ -48,6 +48,9 @@ class Member:
     was_online: bool = False
     """Whether it was linked when the server last stopped."""
     conflict: tuple[float, str] | None = None
+    issuer: str = ""
+    """The CA of the certificate that it is last known to hold."""
+    certified_until: float = 0
 
     def record(self) -> records.Agent:
         report, conflict = self.report, self.conflict
@@ -65,6 +68,7 @@ class Member:
             allowed=list(report.allowed),
             enrolled_at=moment(self.enrolled_at),
             conflict=conflict[1] if conflict and recent else None,
+            certified_until=moment(self.certified_until),
         )
 
     def insertion(self) -> Change:
@@ -72,6 +76,8 @@ class Member:
             "id": self.id,
             "name": self.name,
             "key_id": self.key_id,
+            "issuer": self.issuer,
+            "certified_until": self.certified_until,
             "labels": _encode(self.labels),
             "enrolled_at": self.enrolled_at,
             "revoked_at": None,
@@ -98,6 +104,7 @@ class Roster:
             labels = msgspec.msgpack.decode(row.labels)
             member = Member(row.id, row.name, row.key_id, labels, row.enrolled_at, row.last_launch)
             member.last_seen, member.was_online = row.last_seen, row.online
+            member.issuer, member.certified_until = row.issuer, row.certified_until
             member.report = msgspec.msgpack.decode(row.report, type=Report)
             self.add(member)
 
@@ -130,6 +137,12 @@ class Roster:
         }
         self._database.writer.write(statements.SEE_AGENT, row, replaces=member.id)
         self._changed.notify()
+
+    def certify(self, member: Member, issuer: str, until: float) -> None:
+        if (member.issuer, member.certified_until) != (issuer, until):
+            member.issuer, member.certified_until = issuer, until
+            row = {"where": member.id, "issuer": issuer, "certified_until": until}
+            self._database.writer.write(statements.CERTIFY_AGENT, row, replaces=member.id)
 
     async def label(self, member: Member, labels: Mapping[str, str], remove: Sequence[str]) -> None:
         before = member.labels

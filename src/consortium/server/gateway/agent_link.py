@@ -22,10 +22,12 @@ from consortium.protocol.messages import (
     Message,
     Piece,
     Refusal,
+    Renewed,
     Status,
     Welcome,
 )
-from consortium.server.access.authority import agent_id_of
+from consortium.server.access.authority import Credential
+from consortium.server.certificates.renewal import Renewals
 from consortium.server.fleet.roster import Report
 from consortium.server.tasks.dispatcher import Dispatcher
 from consortium.server.tasks.lane import Lane
@@ -40,12 +42,16 @@ log = logging.getLogger("consortium.gateway")
 class AgentLink(MessageSocket):
     decoder = FrameDecoder(FromAgent)
     _lane: Lane
+    _credential: Credential
 
-    def __init__(self, dispatcher: Dispatcher, links: set[MessageSocket]) -> None:
+    def __init__(
+        self, dispatcher: Dispatcher, links: set[MessageSocket], renewals: Renewals
+    ) -> None:
         super().__init__()
         self._dispatcher = dispatcher
         self._roster = dispatcher.resources.roster
         self._links = links
+        self._renewals = renewals
         self._dispatch: dict[type, Callable[[Any], None]] = {}
         self._hello_timer: asyncio.TimerHandle | None = None
         self._probe: asyncio.Event | None = None
@@ -56,13 +62,19 @@ class AgentLink(MessageSocket):
         self._links.add(self)
         tcp = self.transport.underlying_transport
         self._peer = str((tcp.get_extra_info("peername") or ["?"])[0])
-        agent_id = agent_id_of(tcp.get_extra_info("peercert"))
-        if member := self._roster.by_id.get(agent_id or ""):
+        der = tcp.get_extra_info("ssl_object").getpeercert(True)
+        shown = Credential.from_der(der) if der else None
+        member = self._roster.by_id.get(shown.agent_id) if shown else None
+        # The key is pinned, so that a stolen CA key is not enough to pose as an agent.
+        if not (shown and member and member.key_id == shown.key_id):
+            self._refuse(_not_enrolled())
+        elif error := self._renewals.refusal(member, shown):
+            self._refuse(error)
+        else:
+            self._credential = shown
             self._lane = self._dispatcher.lane(member)
             self._dispatch = {Hello: self._on_hello}
             self._hello_timer = self._loop.call_later(CONNECT_SECONDS, self.abort)
-        else:
-            self._refuse(_not_enrolled())
 
     def on_ws_frame(self, transport: WSTransport, frame: WSFrame) -> None:
         if self._probe:
@@ -76,6 +88,7 @@ class AgentLink(MessageSocket):
 
     def on_closed(self) -> None:
         self._links.discard(self)
+        self._renewals.forget(self)
         if self._hello_timer:
             self._hello_timer.cancel()
         if self._probe:
@@ -154,11 +167,13 @@ class AgentLink(MessageSocket):
             End: self._on_item,
             Flow: self._on_flow,
             Status: self._on_status,
+            Renewed: lambda reply: self._renewals.on_renewed(self, reply),
         }
         report.allowed = hello.status.allowed
         member.report = report
         self._roster.see(member, online=True)
         log.info("%s is online, from %s.", member.name, self._peer)
+        self._renewals.watch(self, member, self._credential)
         self.send(Welcome())
         return self._dispatcher.connect(lane, self, hello)
 
@@ -183,6 +198,6 @@ class AgentLink(MessageSocket):
 
 def _not_enrolled() -> AuthenticationError:
     return AuthenticationError(
-        "this agent is not enrolled here, or was revoked; to rejoin, run "
+        "this agent is not enrolled here, or was revoked or replaced; to rejoin, run "
         "`consortium-agent leave` and enrol with a new invite"
     )

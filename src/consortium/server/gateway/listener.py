@@ -14,6 +14,8 @@ from consortium.link.socket import CONNECT_SECONDS, MessageSocket, heartbeat_opt
 from consortium.protocol.frames import FrameDecoder
 from consortium.protocol.limits import MAX_FRAME
 from consortium.protocol.messages import ENROL_PATH, LINK_PATH, Authority, Enrol, Refusal
+from consortium.server.access import authority as access
+from consortium.server.certificates.renewal import Renewals
 from consortium.server.fleet.invites import Invites
 from consortium.server.gateway.agent_link import AgentLink
 from consortium.server.handshake import check_version, refuse
@@ -37,7 +39,7 @@ class _Enrolment(MessageSocket):
     def on_open(self) -> None:
         self._gateway.enrolling.add(self)
         self._timer = self._loop.call_later(CONNECT_SECONDS, self.abort)
-        self.send(Authority(self._gateway.ca_pem))
+        self.send(Authority(self._gateway.authority.trusted_pems))
 
     def on_message(self, message: Any) -> None:
         if self._asked:
@@ -63,10 +65,17 @@ class _Enrolment(MessageSocket):
 class Gateway:
     _server: asyncio.Server
 
-    def __init__(self, dispatcher: Dispatcher, invites: Invites, ca_pem: str) -> None:
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        invites: Invites,
+        authority: access.Authority,
+        renewals: Renewals,
+    ) -> None:
         self.dispatcher = dispatcher
         self.invites = invites
-        self.ca_pem = ca_pem
+        self.authority = authority
+        self._renewals = renewals
         self.enrolling: set[MessageSocket] = set()
         self._links: set[MessageSocket] = set()
 
@@ -95,7 +104,7 @@ class Gateway:
         try:
             check_version(request)
             if request.path == LINK_PATH.encode():
-                return AgentLink(self.dispatcher, self._links)
+                return AgentLink(self.dispatcher, self._links, self._renewals)
             if request.path != ENROL_PATH.encode():
                 raise ProtocolError("This port is for agents. The API has a port of its own.")
             if len(self.enrolling) >= MAX_ENROLLING:

@@ -23,6 +23,8 @@ agents = Table(
     Column("id", Text, primary_key=True),
     Column("name", Text, nullable=False),
     Column("key_id", Text, nullable=False),
+    Column("issuer", Text, nullable=False),
+    Column("certified_until", Double, nullable=False),
     Column("labels", LargeBinary, nullable=False),
     Column("enrolled_at", Double, nullable=False),
     Column("revoked_at", Double),
@@ -45,12 +47,43 @@ invites = Table(
     CheckConstraint("uses_left >= 0", name="invites_not_overused"),
 )
 
+users = Table(
+    "users",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("role", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
+
 tokens = Table(
     "tokens",
     metadata,
-    Column("secret_hash", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("secret_hash", Text, nullable=False),
     Column("user", Text, nullable=False),
     Column("created_at", Double, nullable=False),
+    Column("expires_at", Double),
+)
+
+roles = Table(
+    "roles",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("definition", LargeBinary, nullable=False),
+)
+
+approval_rules = Table(
+    "approval_rules",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("definition", LargeBinary, nullable=False),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("seq", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("line", Text, nullable=False),
 )
 
 tasks = Table(
@@ -73,6 +106,7 @@ tasks = Table(
     # The large columns come last, so that a listing never reads past them.
     Column("request", LargeBinary, nullable=False),
     Column("sealed_arguments", LargeBinary),
+    Column("approval", LargeBinary),
     Column("launch", LargeBinary),
     Column("checkpoint", LargeBinary),
     Column("result", LargeBinary),

@@ -3,8 +3,10 @@
 from sqlalchemy import Table, bindparam, delete, insert, null, update
 from sqlalchemy.dialects.sqlite import insert as upsert
 
-from consortium.server.store.schema import agents, artifacts, events, invites, tasks, tokens
-from consortium.server.store.writer import Statement
+from consortium.server.store.schema import approval_rules, audit, roles, users, agents, artifacts, events, invites, tasks, tokens
+from consortium.protocol.audit import GENESIS, Head, chain, stated_hash
+from consortium.server.store.writer import Statement, Values
+from typing import Any
 
 
 def _insert(table: Table, *names: str) -> Statement:
@@ -28,8 +30,14 @@ def _save(table: Table, *changing: str) -> Statement:
     return Statement(row.on_conflict_do_update(index_elements=table.primary_key, set_=changes))
 
 
-DELETE_TOKENS = _delete(tokens, "user")
+SAVE_ROLE = _save(roles, "definition")
+DELETE_ROLE = _delete(roles, "name")
+SAVE_RULE = _save(approval_rules, "definition")
+DELETE_RULE = _delete(approval_rules, "name")
+SAVE_USER = _save(users, "role")
 ADD_TOKEN = _insert(tokens)
+DELETE_TOKEN = _delete(tokens, "id")
+DELETE_USER = _delete(users, "name")
 
 ADD_INVITE = _insert(invites)
 USE_INVITE = _update(invites, "uses_left")
@@ -37,14 +45,16 @@ USE_INVITE = _update(invites, "uses_left")
 REVOKE_AGENT = _update(agents, "revoked_at")
 ADD_AGENT = _insert(agents)
 LABEL_AGENT = _update(agents, "labels")
+CERTIFY_AGENT = _update(agents, "issuer", "certified_until")
 SEE_AGENT = _update(agents, "last_seen", "online", "report")
 COUNT_LAUNCH = _update(agents, "last_launch")
 
 ADD_TASK = _insert(
     tasks,
     *("id", "agent_id", "agent", "capability", "submitted_by", "key", "created_at", "request"),
-    *("sealed_arguments", "state", "started_at", "number", "launch"),
+    *("sealed_arguments", "approval", "state", "started_at", "number", "launch"),
 )
+ASK_APPROVAL = _update(tasks, "state", "approval")
 LAUNCH_TASK = _update(tasks, "state", "started_at", "number", "launch")
 CHECKPOINT_TASK = _update(tasks, "checkpoint")
 STOP_TASK = _update(tasks, "stopping")
@@ -59,3 +69,18 @@ SAVE_EVENT = _save(events, "event")
 
 SAVE_ARTIFACT = _save(artifacts, "size", "digest", "complete")
 DELETE_ARTIFACT = _delete(artifacts, "id")
+
+
+def _chained(driver: Any, records: list[Values]) -> list[Values]:
+    """Within the commit, so that one which fails leaves no gap in the chain."""
+    last = driver.execute("SELECT seq, line FROM audit ORDER BY seq DESC LIMIT 1").fetchone()
+    head = Head(last[0], stated_hash(last[1])) if last else Head(0, GENESIS)
+    rows: list[Values] = []
+    for values in records:
+        head, line = chain(head, values["record"])
+        rows.append({"seq": head.seq, "line": line})
+    return rows
+
+
+APPEND_AUDIT = _insert(audit)
+APPEND_AUDIT.prepare = _chained

@@ -13,6 +13,8 @@ def upgrade() -> None:
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("key_id", sa.Text(), nullable=False),
+        sa.Column("issuer", sa.Text(), nullable=False),
+        sa.Column("certified_until", sa.Double(), nullable=False),
         sa.Column("labels", sa.LargeBinary(), nullable=False),
         sa.Column("enrolled_at", sa.Double(), nullable=False),
         sa.Column("revoked_at", sa.Double(), nullable=True),

@@ -1,0 +1,1 @@
+"""Certificates over time: renewing the agents' and the server's own, and replacing the CA."""
