@@ -15,7 +15,7 @@ from pathlib import Path
 
 from consortium.cli.copying import Copy, Remote, failure_of
 from consortium.client import Agent, Task
-from consortium.errors import ConsortiumError, InvalidRequestError, NotFoundError
+from consortium.errors import ConsortiumError, InvalidRequestError, NotFoundError, UnreachableError
 from consortium.support.display import printable
 from consortium.support.files import explained
 from consortium.support.transfer.chunks import Header, parse
@@ -80,6 +80,7 @@ class _Download:
         self._path = f"{path}/{CONTENTS}" if _HOME.fullmatch(path) else path
         self._on_windows = agent.os == "WINDOWS"
         self._name = copy_name(self._path, "/\\" if self._on_windows else "/")
+        self._ended: Task | None = None
 
     async def run(self, destination: str) -> None:
         copy = self._copy
@@ -91,18 +92,23 @@ class _Download:
             queue_for=copy.queue_for,
         )
         copy.watch.add([task])
-        self._ended: Task | None = None
         try:
             artifact_id, header = await self._start(task)
             items = self._items(task, artifact_id, header.size)
             await feed(partial(self._land, destination, header), items)
-        finally:
-            if self._ended is None:
-                await self._client.cancel(task.id)
-                self._ended = await self._client.wait(task.id)
-            copy.ended.append(self._ended)
-            for artifact in self._ended.artifacts:
-                await copy.delete(artifact.id)
+        except ConsortiumError as error:
+            if not isinstance(error, UnreachableError):
+                await self._tidy(task)
+            raise
+        await self._tidy(task)
+
+    async def _tidy(self, task: Task) -> None:
+        if self._ended is None:
+            await self._client.cancel(task.id)
+            self._ended = await self._client.wait(task.id)
+        self._copy.ended.append(self._ended)
+        for artifact in self._ended.artifacts:
+            await self._copy.delete(artifact.id)
 
     async def _start(self, task: Task) -> tuple[str, Header]:
         async for update in self._client.watch(task.id, max_output=0):
@@ -117,6 +123,9 @@ class _Download:
         async def rest() -> AsyncIterator[bytes]:
             nonlocal done
             async for chunk in self._client.read_artifact(artifact_id, done):
+                # The task may have ended long before the last of its artifact is read.
+                if self._copy.watch.interrupted:
+                    raise ConsortiumError("cancelled.")
                 yield chunk
                 done += len(chunk)
                 if self._copy.meter:
