@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from consortium.framework.agents import (
     BaseAgentCapability,
@@ -39,6 +39,10 @@ class Exec(BaseAgentCapability):
             default_value=True,
         ),
     ]
+
+    @classmethod
+    def takes_input(cls, arguments: dict[str, Any]) -> bool:
+        return bool(arguments["interactive"])
 
     async def on_execute(self) -> Success | Failure:
         if not self.task.arguments["interactive"]:

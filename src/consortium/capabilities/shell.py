@@ -3,7 +3,7 @@
 import codecs
 import json
 import time
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from consortium.capabilities.exec import forwarding_input
 from consortium.framework.agents import ArtifactWriter, BaseAgentCapability, Failure, Success
@@ -38,6 +38,10 @@ class Shell(BaseAgentCapability):
         _cells("rows", "Its height, in lines.", 24),
         SingleValueOption(name="user", description="The user to be, if not the agent's own."),
     ]
+
+    @classmethod
+    def takes_input(cls, arguments: dict[str, Any]) -> bool:
+        return True
 
     async def on_execute(self) -> Success | Failure:
         recording = self.services.artifacts.create(RECORDING)

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Ma
 from typing import Any, Self, TypedDict, Unpack
 
 from consortium.client import streams
+from consortium.client.administration import Administration
 from consortium.client.connection import RECONNECT_SECONDS, Connection
 from consortium.protocol import calls, records
 from consortium.protocol.data import encode_data
@@ -28,7 +29,7 @@ class SubmitOptions(TypedDict, total=False):
     """Further arguments as `NAME=VALUE` text, read by their declared types."""
 
 
-class AsyncClient:
+class AsyncClient(Administration):
     """Connects at the first call. After that, calls outlast a restart of the server.
 
     A task that does not succeed is returned like any other: look at its `state`. A call that
@@ -101,6 +102,13 @@ class AsyncClient:
     async def cancel(self, task_id: str) -> Task:
         """Ask a task to stop, and return it as it stands. `wait` tells when it has."""
         return await self._call(calls.CancelTask(str(task_id)))
+
+    async def approve(self, task_id: str, revision: int = 1) -> Task:
+        """Approve another user's task. `revision` is that of the `approval` that you have read."""
+        return await self._call(calls.ApproveTask(str(task_id), revision))
+
+    async def deny(self, task_id: str, reason: str = "") -> Task:
+        return await self._call(calls.DenyTask(str(task_id), reason))
 
     async def list_tasks(
         self,

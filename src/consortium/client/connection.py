@@ -12,6 +12,7 @@ from consortium.errors import (
     ConsortiumError,
     InvalidRequestError,
     LimitError,
+    NotFoundError,
     ProtocolError,
     UnreachableError,
     error_from_code,
@@ -53,7 +54,7 @@ class Connection:
         self._socket: _Socket | None = None
         self._dialling: asyncio.Task[None] | None = None
         self._pending: dict[int, tuple[Call[Any], asyncio.Future[Any]]] = {}
-        self._last_id = 0
+        self._last_id = self._repeated_through = 0
         self._was_connected = False
 
     async def call(self, call: Call[T]) -> T:
@@ -89,7 +90,10 @@ class Connection:
         if call is None or reply is None or reply.done():
             return
         try:
-            if message.error:
+            repeated = message.id <= self._repeated_through
+            if message.error == NotFoundError.code and call.removes and repeated:
+                reply.set_result(None)
+            elif message.error:
                 reason = msgspec.msgpack.decode(message.result, type=str)
                 reply.set_exception(error_from_code(message.error, reason))
             else:
@@ -100,7 +104,7 @@ class Connection:
     def on_lost(self, socket: _Socket) -> None:
         if socket is not self._socket:
             return
-        self._socket = None
+        self._socket, self._repeated_through = None, self._last_id
         if socket.fault:
             self._fail_all(ProtocolError(f"The connection was dropped: {socket.fault}"))
         for call, _ in self._pending.values():

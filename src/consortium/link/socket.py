@@ -38,6 +38,8 @@ class MessageSocket(WSListener):
 
     def __init__(self) -> None:
         self.transport: WSTransport | None = None
+        self.peer = ""
+        """The other end's IP address."""
         self.congested = False
         self.fault: str | None = None
         """The breach of protocol for which one end dropped the connection."""
@@ -98,6 +100,7 @@ class MessageSocket(WSListener):
 
     def on_ws_connected(self, transport: WSTransport) -> None:
         self.transport = transport
+        self.peer = str((transport.underlying_transport.get_extra_info("peername") or ["?"])[0])
         transport.underlying_transport.set_write_buffer_limits(_UNSENT_BYTES)
         if option := getattr(socket, "TCP_NOTSENT_LOWAT", None):
             tcp = transport.underlying_transport.get_extra_info("socket")

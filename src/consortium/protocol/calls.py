@@ -3,7 +3,7 @@
 Each is safe to repeat, so the SDK can send it again after a lost connection.
 """
 
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 from msgspec import Meta, Raw, Struct
 
@@ -46,7 +46,8 @@ class RawReply(Struct, array_like=True, gc=False):
 
 
 class Call(Struct, Generic[Result], tag=True, omit_defaults=True, forbid_unknown_fields=True):
-    pass
+    removes: ClassVar[bool] = False
+    """If its repeat finds nothing to remove, the first try did the work."""
 
 
 class GetServerInfo(Call[records.ServerInfo]):
@@ -140,6 +141,7 @@ class LabelAgent(Call[records.Agent]):
 
 
 class RevokeAgent(Call[None]):
+    removes = True
     name: Text
 
 
@@ -204,6 +206,7 @@ class FinishArtifact(Call[records.Artifact]):
 
 
 class DeleteArtifact(Call[None]):
+    removes = True
     artifact_id: Text
 
 

@@ -25,8 +25,15 @@ _S = TaskState
 _EITHER_SIDE_OF_LAUNCH = {_S.DENIED, _S.ERRORED, _S.CANCELLED, _S.TIMED_OUT, _S.INTERRUPTED}
 
 MOVES: dict[TaskState, set[TaskState]] = {
-    _S.AWAITING_APPROVAL: {_S.QUEUED, _S.DENIED, _S.CANCELLED, _S.EXPIRED},
+    _S.AWAITING_APPROVAL: {_S.QUEUED, _S.EXPIRED, *_EITHER_SIDE_OF_LAUNCH},
     # A task is still queued during `on_launch`, and an overridden `execute` may never launch.
-    _S.QUEUED: {_S.RUNNING, _S.EXPIRED, _S.SUCCEEDED, _S.FAILED, *_EITHER_SIDE_OF_LAUNCH},
+    _S.QUEUED: {
+        _S.AWAITING_APPROVAL,
+        _S.RUNNING,
+        _S.EXPIRED,
+        _S.SUCCEEDED,
+        _S.FAILED,
+        *_EITHER_SIDE_OF_LAUNCH,
+    },
     _S.RUNNING: {_S.SUCCEEDED, _S.FAILED, *_EITHER_SIDE_OF_LAUNCH},
 }

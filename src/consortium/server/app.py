@@ -11,10 +11,10 @@ from consortium.protocol.channel import WindowPool
 from consortium.protocol.limits import MIB
 from consortium.server import ports
 from consortium.server.access.authority import Authority
+from consortium.server.access.directory import Directory
 from consortium.server.access.sealing import Sealer
-from consortium.server.access.tokens import Tokens
 from consortium.server.api.listener import ApiListener
-from consortium.server.api.operations import Operations
+from consortium.server.api.operations import Api
 from consortium.server.artifacts.downloads import DownloadArea
 from consortium.server.artifacts.service import Artifacts
 from consortium.server.artifacts.store import open_store
@@ -87,9 +87,7 @@ class Server:
         self.agent_address = ports.bound_address(settings.agent_listen, agent_socket)
         advertised = settings.advertise or (ports.from_elsewhere(self.agent_address),)
 
-        self._authority = authority = Authority.open(
-            data / KEYS_FOLDER, read_configuration(data).certificates
-        )
+        self._authority = authority = Authority.open(data / KEYS_FOLDER, configuration.certificates)
         if files := settings.api_certificate:
             self._supplied = SuppliedCertificate(*files, data / KEYS_FOLDER, self._write_profile)
         self.resources = resources = self._open_resources(
@@ -97,12 +95,12 @@ class Server:
         )
         stack.callback(Watchdog(resources.limits.blocked_loop).close)
         database = resources.database
-        tokens = Tokens(database)
+        directory = resources.directory
         uploads = Uploads(database, resources.artifacts, resources.limits.operator_absence)
         self.tasks = tasks = Tasks(resources)
         stack.callback(uploads.close)
         stack.push_async_callback(tasks.dispatcher.suspend)
-        for part in (tokens, resources.roster, resources.artifacts, uploads, tasks):
+        for part in (directory, resources.roster, resources.artifacts, uploads, tasks):
             await part.load()
         self.sweeper = Sweeper(tasks.dispatcher, configuration.retention)
         tasks.dispatcher.chore(self.sweeper.run())
@@ -112,14 +110,14 @@ class Server:
             database, authority, resources.roster, addresses, tasks.dispatcher.dismiss
         )
         hosts = [each.host for each in (ports.from_elsewhere(self.api_address), *advertised)]
-        self._token = await tokens.admin_token(self._kept_token())
+        self._token = await directory.admin_token(self._kept_token())
         serving = Serving(authority, hosts, self._supplied)
         renewals = Renewals(authority, serving, resources.roster)
-        rotation = Rotation(authority, serving, resources.roster)
+        rotation = Rotation(authority, serving, resources.roster, resources.database.writer)
         gateway = Gateway(tasks.dispatcher, invites, authority, renewals)
         await gateway.listen(agent_socket, serving.gateway)
         stack.callback(gateway.close)
-        api = ApiListener(Operations(resources, tasks, invites, uploads, rotation), tokens)
+        api = ApiListener(Api(resources, tasks, invites, uploads, rotation), directory.tokens)
         await api.listen(api_socket, serving.api)
         stack.callback(api.close)
         stack.callback(setattr, resources, "stopping", True)
@@ -127,6 +125,7 @@ class Server:
         self._url = url = f"https://{ports.from_this_machine(self.api_address)}"
         self._write_profile()
         tasks.dispatcher.chore(renewals.run())
+        tasks.dispatcher.chore(directory.tokens.end_expired())
         log.info("Ready. The API is at %s, and agents dial %s.", url, ", ".join(addresses))
 
     def _open_resources(self, stack: AsyncExitStack, limits: Limits) -> Resources:
@@ -140,6 +139,7 @@ class Server:
             limits=limits,
             database=database,
             disk=DiskGuard(data, limits.disk_reserve),
+            directory=Directory(database),
             roster=Roster(database),
             catalogue=catalogue,
             artifacts=Artifacts(database, store, limits.artifact_space),

@@ -31,6 +31,7 @@ class Offering:
         self.lookup = BUILTIN_PREFIX + cls.name if origin == BUILT_IN else cls.name
         """Finds this same class after a restart, whatever has taken its name by then."""
         self.secret_options = [name for name, option in cls.options.items() if option.secret]
+        self.techniques = [technique.id for technique in cls.mitre_attack_techniques]
         base = BaseAgentCapability
         self.launches_as_submitted = cls.on_launch is base.on_launch and cls.execute is base.execute
 

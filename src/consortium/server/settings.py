@@ -21,7 +21,6 @@ DEFAULT_LISTEN = Address("127.0.0.1", 7440)
 DEFAULT_AGENT_LISTEN = Address("127.0.0.1", 7441)
 RENEWAL_SHARE = 0.25
 """A certificate is renewed by the time that this much of its life has passed."""
-_DAY = 86400
 
 
 class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -48,20 +47,17 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A running task whose agent is away this long ends interrupted."""
     operator_absence: Annotated[float, duration(0.1, DAY)] = 60
     """How long a task's input, or an upload, waits for a client that has gone silent."""
+    approval_wait: Annotated[float, duration(0.1)] = DAY
+    """A task that nobody has approved by then expires."""
     heartbeat: Annotated[float, duration(0.1, 3600)] = HEARTBEAT_SECONDS
     blocked_loop: Annotated[float, duration(0.01, 3600)] = 1
     """A capability that holds the event loop this long is named in the log."""
 
 
-Lifetime = Annotated[float, msgspec.Meta(ge=2, le=3650 * _DAY)]
-
-
 class Certificates(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """In seconds."""
-
-    agent_lifetime: Lifetime = 60 * _DAY
+    agent_lifetime: Annotated[float, duration(2, needs_unit=True)] = 60 * DAY
     """A host can be off for three quarters of this, and still connect."""
-    server_lifetime: Lifetime = 30 * _DAY
+    server_lifetime: Annotated[float, duration(2, needs_unit=True)] = 30 * DAY
 
 
 class Retention(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -70,6 +66,7 @@ class Retention(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     task_age: Annotated[float, duration(3600, needs_unit=True)] = 90 * DAY
     task_size: Annotated[int, size(MIB, needs_unit=True)] = 10 * GIB
     artifact_age: Annotated[float, duration(3600, needs_unit=True)] = 90 * DAY
+    audit_age: Annotated[float, duration(DAY, needs_unit=True)] = 400 * DAY
     artifact_size: Annotated[int | None, size(MIB, needs_unit=True)] = None
     """By default nine tenths of `artifact_space`, so that old artifacts make room for new."""
 

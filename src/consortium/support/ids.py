@@ -3,6 +3,8 @@
 import os
 import time
 
+ID_PATTERN = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+
 
 class IdSource:
     """Version 7 UUIDs, as text, each greater than the one before even if the clock steps back."""

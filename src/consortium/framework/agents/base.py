@@ -49,6 +49,14 @@ class BaseAgentCapability:
         super().__init_subclass__(**kwargs)
         check_declaration(cls)
 
+    @classmethod
+    def takes_input(cls, arguments: dict[str, Any]) -> bool:
+        """Whether such a task reads its submitter's input, which an approver must be told.
+
+        A task that needs approval gets no input unless this is true.
+        """
+        return False
+
     @cached_property
     def agent(self) -> Agent:
         return self._task_runtime.describe_agent()

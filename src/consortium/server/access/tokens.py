@@ -1,53 +1,109 @@
-"""Who is calling. A token is stored only as its hash."""
+"""Tokens: issuing, recognising and ending them. One is stored only as its hash."""
 
+import asyncio
 import hashlib
 import secrets
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
 
+from msgspec.structs import astuple
 from sqlalchemy import select
 
-from consortium.errors import AuthenticationError
+from consortium.errors import AuthenticationError, NotFoundError
+from consortium.protocol.access import NewToken
+from consortium.server.access import audit
+from consortium.server.access.caller import Caller, Session
+from consortium.server.access.throttle import Throttle
 from consortium.server.store import schema, statements
 from consortium.server.store.database import Database
+from consortium.server.store.writer import Change
 
-ADMIN = "admin"
 _PREFIX = "consortium_"
-
-
-@dataclass(frozen=True, slots=True)
-class Caller:
-    name: str
+_EXPIRY_CHECK_SECONDS = 1.0
 
 
 class Tokens:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._callers: dict[str, Caller] = {}
+        self._sessions: dict[str, Session] = {}
+        self._throttle = Throttle("sign-ins")
 
-    async def load(self) -> None:
-        rows = await self._database.rows(select(schema.tokens))
-        self._callers = {row.secret_hash: Caller(row.user) for row in rows}
+    async def load(self, users: Mapping[str, Caller]) -> None:
+        for row in await self._database.rows(select(schema.tokens)):
+            session = Session(row.id, users[row.user], row.created_at, row.expires_at)
+            self._sessions[row.secret_hash] = session
 
-    def authenticate(self, authorization: str | None) -> Caller:
+    def find(self, token: str) -> Session | None:
+        return self._sessions.get(hash_secret(token))
+
+    def authenticate(self, authorization: str | None, address: str) -> Session:
         scheme, _, token = (authorization or "").strip().partition(" ")
         if scheme.lower() != "bearer":
             raise AuthenticationError("A token is needed: send `Authorization: Bearer TOKEN`.")
-        if caller := self._callers.get(hash_secret(token.strip())):
-            return caller
-        raise AuthenticationError("The token is not valid. Check the profile.")
+        session = self.find(token := token.strip())
+        if session and not _expired(session):
+            return session
+        if self._throttle.fail(address, hash_secret(token)):
+            actor = session.caller.name if session else audit.SERVER
+            self._database.writer.write(*audit.entry(actor, "sign_in.failed", address=address))
+        if session:
+            session.check()
+        raise AuthenticationError("The token is not valid, or was revoked. Check the profile.")
 
-    async def admin_token(self, kept: str | None) -> str:
-        """`kept` if it still is the admin's token; otherwise a new one, which ends the old."""
-        if kept and self._callers.get(hash_secret(kept)) == Caller(ADMIN):
-            return kept
-        token = _PREFIX + secrets.token_urlsafe(32)
-        row = {"secret_hash": hash_secret(token), "user": ADMIN, "created_at": time.time()}
+    async def end_expired(self) -> None:
+        """For as long as the server runs: by the wall clock, which a timer would not follow."""
+        while True:
+            await asyncio.sleep(_EXPIRY_CHECK_SECONDS)
+            for session in [each for each in self._sessions.values() if each.streams]:
+                _expired(session)
+
+    def of(self, user: str | None) -> list[Session]:
+        return [each for each in self._sessions.values() if user in (None, each.caller.name)]
+
+    def get(self, token_id: str) -> Session:
+        for session in self._sessions.values():
+            if session.id == token_id:
+                return session
+        raise NotFoundError(f"No token has the id {token_id!r:.80}. See `consortium tokens list`.")
+
+    async def issue(self, actor: str, user: Caller, ttl: float | None, *along: Change) -> NewToken:
+        token, now = _PREFIX + secrets.token_urlsafe(32), time.time()
+        session = Session(secrets.token_hex(6), user, now, None if ttl is None else now + ttl)
+        record = session.record()
+        row = {
+            "id": session.id,
+            "secret_hash": hash_secret(token),
+            "user": user.name,
+            "created_at": now,
+            "expires_at": session.expires_at,
+        }
+        details = {"user": user.name, "token": session.id, "expires_at": record.expires_at}
         await self._database.writer.commit(
-            (statements.DELETE_TOKENS, {"where": ADMIN}), (statements.ADD_TOKEN, row)
+            *along, (statements.ADD_TOKEN, row), audit.entry(actor, "token.created", **details)
         )
-        await self.load()
-        return token
+        self._sessions[hash_secret(token)] = session
+        return NewToken(*astuple(record), token)  # type: ignore[call-arg]
+
+    def revoke(self, actor: str, session: Session) -> None:
+        """In force at once, and on disk after the writer's next commit."""
+        writer = self._database.writer
+        self._sessions = {key: each for key, each in self._sessions.items() if each is not session}
+        writer.write(statements.DELETE_TOKEN, {"where": session.id})
+        user = session.caller.name
+        writer.write(*audit.entry(actor, "token.revoked", user=user, token=session.id))
+        session.ended = "was revoked"
+        # A little later, so that whoever revokes their own token hears that it worked.
+        writer.after_commit(lambda: _after_replies(session))
+
+
+def _after_replies(session: Session) -> None:
+    asyncio.get_running_loop().call_later(0.01, session.end, "was revoked")
+
+
+def _expired(session: Session) -> bool:
+    if session.expires_at is not None and session.expires_at <= time.time():
+        session.end("has expired")
+    return session.ended is not None
 
 
 def hash_secret(secret: str) -> str:

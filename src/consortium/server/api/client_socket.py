@@ -13,8 +13,8 @@ from consortium.link.socket import MessageSocket
 from consortium.protocol.calls import Call, Reply, Request
 from consortium.protocol.data import clean_text
 from consortium.protocol.frames import FrameDecoder
-from consortium.server.access.tokens import Caller
-from consortium.server.api.operations import Operations
+from consortium.server.access.caller import Session
+from consortium.server.api.operations import Api
 
 MAX_CALLS = 50_000
 
@@ -23,26 +23,35 @@ _decode_call = msgspec.msgpack.Decoder(reduce(or_, [None, *Call.__subclasses__()
 log = logging.getLogger("consortium.api")
 
 
+def decode_call(encoded: msgspec.Raw) -> Call[Any] | None:
+    try:
+        call: Call[Any] | None = _decode_call(encoded)
+    except RecursionError:
+        raise InvalidRequestError("The call is nested too deeply.") from None
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InvalidRequestError(f"The call is not valid: {error}") from None
+    return call
+
+
 class ClientSocket(MessageSocket):
     decoder = FrameDecoder(Request)
 
-    def __init__(self, operations: Operations, caller: Caller, open_: set["ClientSocket"]) -> None:
+    def __init__(self, api: Api, session: Session, open_: set["ClientSocket"]) -> None:
         super().__init__()
-        self.caller = caller
-        self._operations = operations
+        self._api = api
+        self._session = session
         self._open = open_
         self._calls: dict[int, asyncio.Task[None]] = {}
 
     def on_open(self) -> None:
         self._open.add(self)
+        self._session.streams.add(self.close)
 
     def on_message(self, message: Request) -> None:
         try:
-            call = _decode_call(message.call)
-        except RecursionError:
-            return self._refuse(message.id, InvalidRequestError("The call is nested too deeply."))
-        except (ValueError, TypeError, OverflowError) as error:
-            return self._refuse(message.id, InvalidRequestError(f"The call is not valid: {error}"))
+            call = decode_call(message.call)
+        except InvalidRequestError as error:
+            return self._refuse(message.id, error)
         if earlier := self._calls.pop(message.id, None):
             earlier.cancel()
         if len(self._calls) >= MAX_CALLS:
@@ -54,6 +63,7 @@ class ClientSocket(MessageSocket):
 
     def on_closed(self) -> None:
         self._open.discard(self)
+        self._session.streams.discard(self.close)
         # In the next turn, so that a call which has arrived is begun before it is given up.
         for call in self._calls.values():
             self._loop.call_soon(call.cancel)
@@ -71,7 +81,7 @@ class ClientSocket(MessageSocket):
 
     async def _answer(self, call_id: int, call: Call[Any]) -> None:
         try:
-            self.send(Reply(call_id, "", await self._operations.perform(self.caller, call)))
+            self.send(Reply(call_id, "", await self._api.perform(self._session, call)))
         except ConsortiumError as error:
             self._refuse(call_id, error)
         except Exception:  # The client must not be left waiting.

@@ -23,7 +23,7 @@ from consortium.protocol.calls import SOCKET_PATH
 from consortium.protocol.limits import KIB, MAX_FRAME
 from consortium.server.access.tokens import Tokens
 from consortium.server.api.client_socket import ClientSocket
-from consortium.server.api.operations import Operations
+from consortium.server.api.operations import Api
 from consortium.server.api.rest import make_app
 from consortium.server.handshake import check_version, refuse
 
@@ -40,7 +40,7 @@ class _Upgrade(asyncio.Protocol):
             host_port=None,
             ws_path=None,
             is_client_side=False,
-            ws_listener_factory=route,
+            ws_listener_factory=lambda request: route(request, self._address),
             logger=logging.getLogger("picows.server"),
             disconnect_on_exception=True,
             websocket_handshake_timeout=CONNECT_SECONDS,
@@ -56,6 +56,7 @@ class _Upgrade(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = transport
+        self._address = str((transport.get_extra_info("peername") or [""])[0])
 
     def data_received(self, data: bytes) -> None:
         self._transport.set_protocol(self._protocol)
@@ -70,8 +71,8 @@ class _Upgrade(asyncio.Protocol):
 class ApiListener:
     _server: asyncio.Server
 
-    def __init__(self, operations: Operations, tokens: Tokens) -> None:
-        self._operations = operations
+    def __init__(self, api: Api, tokens: Tokens) -> None:
+        self._api = api
         self._tokens = tokens
         self._sockets: set[ClientSocket] = set()
         self._http = ServerState()
@@ -80,7 +81,7 @@ class ApiListener:
     async def listen(self, listener: socket.socket, context: ssl.SSLContext) -> None:
         upgrade: Any = partial(_Upgrade, self._route)
         config = uvicorn.Config(
-            make_app(self._operations, self._tokens),
+            make_app(self._api, self._tokens),
             ws=upgrade,
             lifespan="off",
             log_config=None,
@@ -108,15 +109,15 @@ class ApiListener:
             request.cancel()
 
     def _route(
-        self, request: WSUpgradeRequest
+        self, request: WSUpgradeRequest, address: str
     ) -> WSListener | WSUpgradeResponseWithListener | None:
         if self._closed:
             return None
         try:
             if request.path != SOCKET_PATH.encode():
                 raise NotFoundError("This port is the API's. Agents have a port of their own.")
-            caller = self._tokens.authenticate(request.headers.get("Authorization"))
+            session = self._tokens.authenticate(request.headers.get("Authorization"), address)
             check_version(request)
         except ConsortiumError as error:
             return refuse(error)
-        return ClientSocket(self._operations, caller, self._sockets)
+        return ClientSocket(self._api, session, self._sockets)

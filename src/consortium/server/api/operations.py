@@ -1,22 +1,39 @@
-"""Every call that the API answers. REST and the SDK's socket both come through `perform`."""
+"""Every call that the API answers, with what it takes to make it.
+
+REST and the SDK's socket both come through `perform`. A call that is not in the table is refused.
+"""
 
 from collections.abc import Awaitable, Callable
+from enum import Enum
 from typing import Any, TypeVar
 
 from consortium import __version__
-from consortium.errors import ConflictError
+from consortium.errors import PermissionDeniedError
 from consortium.protocol import calls, records
-from consortium.server.access.tokens import Caller
+from consortium.protocol.access import Right
+from consortium.server.access import audit
+from consortium.server.access.caller import Caller, Session
+from consortium.server.api.agent_operations import AgentOperations
+from consortium.server.api.artifact_operations import ArtifactOperations
+from consortium.server.api.user_operations import UserOperations
 from consortium.server.artifacts.uploads import Uploads
 from consortium.server.certificates.rotation import Rotation
 from consortium.server.fleet.invites import Invites
+from consortium.server.tasks.permissions import require_right
 from consortium.server.tasks.resources import Resources
 from consortium.server.tasks.service import Tasks
 
 T = TypeVar("T")
+Operation = Callable[[Caller, Any], Awaitable[Any]]
+Operations = dict[type[calls.Call[Any]], Operation]
 
 
-class Operations:
+class Need(Enum):
+    TOKEN = "any valid token"
+    GRANT = "a grant on, or ownership of, the thing named: the operation itself looks"
+
+
+class Api:
     def __init__(
         self,
         resources: Resources,
@@ -26,76 +43,86 @@ class Operations:
         rotation: Rotation,
     ) -> None:
         self._resources = resources
-        self._roster = resources.roster
-        self._tasks = tasks
-        artifacts = resources.artifacts
-        self.table: dict[type[calls.Call[Any]], Callable[[Caller, Any], Awaitable[Any]]] = {
-            calls.GetServerInfo: self._server_info,
-            calls.Submit: tasks.submit,
-            calls.GetTask: lambda who, call: tasks.get(who, call.task_id),
-            calls.WaitTask: lambda who, call: tasks.wait(who, call.task_id, call.timeout),
-            calls.WatchTask: tasks.watch,
-            calls.CancelTask: lambda who, call: tasks.cancel(who, call.task_id),
-            calls.ListTasks: tasks.list,
-            calls.SendInput: tasks.send_input,
-            calls.ListAgents: self._list_agents,
-            calls.GetAgent: self._get_agent,
-            calls.WaitAgents: self._wait_agents,
-            calls.LabelAgent: self._label_agent,
-            calls.RevokeAgent: self._revoke_agent,
-            calls.CreateInvite: invites.create,
-            calls.GetCa: rotation.show,
-            calls.RotateCa: rotation.rotate,
-            calls.RetireCa: rotation.retire,
-            calls.ListCapabilities: self._list_capabilities,
-            calls.GetCapability: self._get_capability,
-            calls.ListArtifacts: lambda _, call: artifacts.list(call.task_id, call.limit),
-            calls.GetArtifact: lambda _, call: artifacts.get(call.artifact_id),
-            calls.ReadArtifact: lambda _, c: artifacts.read(c.artifact_id, c.offset, c.size),
-            calls.CreateArtifact: lambda who, call: uploads.create(who.name, call.name, call.key),
-            calls.AppendArtifact: lambda who, c: uploads.append(
-                who.name, c.artifact_id, c.offset, c.data
-            ),
-            calls.FinishArtifact: lambda who, c: uploads.finish(who.name, c.artifact_id, c.digest),
-            calls.DeleteArtifact: self._delete_artifact,
+        directory = resources.directory
+        agents = AgentOperations(resources, tasks.dispatcher)
+        artifacts = ArtifactOperations(resources, uploads, tasks.dispatcher)
+        users = UserOperations(resources, tasks)
+        by_need: dict[Need | Right, Operations] = {
+            Need.TOKEN: {
+                calls.GetServerInfo: self._server_info,
+                calls.ListAgents: agents.select,
+                calls.GetAgent: agents.get,
+                calls.WaitAgents: agents.wait,
+                calls.GetCa: rotation.show,
+                calls.ListCapabilities: self._list_capabilities,
+                calls.GetCapability: self._get_capability,
+                calls.ListRoles: users.list_roles,
+                calls.ListApprovalRules: users.list_rules,
+            },
+            Need.GRANT: {
+                calls.Submit: tasks.submit,
+                calls.GetTask: lambda who, call: tasks.get(who, call.task_id),
+                calls.WaitTask: lambda who, call: tasks.wait(who, call.task_id, call.timeout),
+                calls.WatchTask: tasks.watch,
+                calls.CancelTask: lambda who, call: tasks.cancel(who, call.task_id),
+                calls.ApproveTask: lambda who, c: tasks.decide(who, c.task_id, c.revision),
+                calls.DenyTask: lambda who, c: tasks.decide(who, c.task_id, None, c.reason),
+                calls.ListTasks: tasks.summaries,
+                calls.SendInput: tasks.send_input,
+                calls.ListArtifacts: artifacts.select,
+                calls.GetArtifact: artifacts.get,
+                calls.ReadArtifact: artifacts.read,
+                calls.CreateArtifact: artifacts.create,
+                calls.AppendArtifact: artifacts.append,
+                calls.FinishArtifact: artifacts.finish,
+                calls.DeleteArtifact: artifacts.delete,
+                calls.ListTokens: users.list_tokens,
+                calls.RevokeToken: users.revoke_token,
+            },
+            Right.LABEL: {calls.LabelAgent: agents.label},
+            Right.ENROL: {calls.CreateInvite: invites.create, calls.RevokeAgent: agents.revoke},
+            Right.AUDIT: {
+                calls.ReadAudit: lambda _, call: audit.read_lines(resources.database, call),
+            },
+            Right.ADMINISTER: {
+                calls.ListUsers: users.list_users,
+                calls.AddUser: directory.add_user,
+                calls.SetUserRole: directory.set_user_role,
+                calls.RemoveUser: users.remove_user,
+                calls.CreateToken: directory.create_token,
+                calls.SaveRole: directory.save_role,
+                calls.RemoveRole: directory.remove_role,
+                calls.SaveApprovalRule: directory.save_rule,
+                calls.RemoveApprovalRule: directory.remove_rule,
+                calls.RotateCa: rotation.rotate,
+                calls.RetireCa: rotation.retire,
+            },
+        }
+        self.table = {
+            kind: (need, operation)
+            for need, operations in by_need.items()
+            for kind, operation in operations.items()
         }
 
-    def perform(self, caller: Caller, call: calls.Call[T]) -> Awaitable[T]:
-        return self.table[type(call)](caller, call)
+    async def perform(self, session: Session, call: calls.Call[T]) -> T:
+        session.check()
+        need, operation = self.table[type(call)]
+        try:
+            if isinstance(need, Right):
+                require_right(session.caller, need)
+            result: T = await operation(session.caller, call)
+        except PermissionDeniedError as error:
+            writer = self._resources.database.writer
+            writer.write(*audit.denial(session.caller.name, call, error))
+            raise
+        return result
 
     async def _server_info(self, caller: Caller, _: calls.GetServerInfo) -> records.ServerInfo:
-        return records.ServerInfo(__version__, caller.name, self._resources.catalogue.problems)
-
-    async def _list_agents(self, _: Caller, call: calls.ListAgents) -> list[records.Agent]:
-        return [member.record() for member in self._roster.select(call.target)]
-
-    async def _get_agent(self, _: Caller, call: calls.GetAgent) -> records.Agent:
-        return self._roster.get(call.name).record()
-
-    async def _wait_agents(self, _: Caller, call: calls.WaitAgents) -> list[records.Agent]:
-        members = await self._roster.wait_online(call.target, call.timeout)
-        return [member.record() for member in members]
-
-    async def _label_agent(self, _: Caller, call: calls.LabelAgent) -> records.Agent:
-        member = self._roster.get(call.name)
-        await self._roster.label(member, call.set, call.remove)
-        return member.record()
-
-    async def _revoke_agent(self, _: Caller, call: calls.RevokeAgent) -> None:
-        member, writer = self._roster.get(call.name), self._resources.database.writer
-        # Out of service first: a revocation must hold even while the disk is full.
-        self._tasks.dispatcher.dismiss(member)
-        writer.write(*member.revocation())
-        await writer.synced()
+        problems = self._resources.catalogue.problems
+        return records.ServerInfo(__version__, caller.name, caller.role.name, problems)
 
     async def _list_capabilities(self, *_: object) -> list[records.Capability]:
         return [offering.record() for offering in self._resources.catalogue.all()]
 
     async def _get_capability(self, _: Caller, call: calls.GetCapability) -> records.Capability:
         return self._resources.catalogue.get(call.name).record()
-
-    async def _delete_artifact(self, _: Caller, call: calls.DeleteArtifact) -> None:
-        record = await self._resources.artifacts.get(call.artifact_id)
-        if record.task_id in self._tasks.dispatcher.runs:
-            raise ConflictError("The artifact's task is still running. Cancel that first.")
-        await self._resources.artifacts.delete(record)

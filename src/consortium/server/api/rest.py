@@ -4,9 +4,10 @@ import logging
 from typing import Any
 
 import msgspec
-from litestar import Litestar, Request, Response
+from litestar import Litestar, Request, Response, Router
 from litestar.datastructures import ResponseHeader, State
 from litestar.exceptions import HTTPException
+from litestar.handlers import HTTPRouteHandler
 from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
@@ -15,20 +16,29 @@ from consortium import __version__
 from consortium.errors import AuthenticationError, ConsortiumError
 from consortium.protocol.limits import MAX_FRAME
 from consortium.server.access.tokens import Tokens
-from consortium.server.api.operations import Operations
-from consortium.server.api.routes import PREFIX, ROUTER
+from consortium.server.api import access_routes, artifact_routes, fleet_routes, task_routes
+from consortium.server.api.bridge import PREFIX
+from consortium.server.api.operations import Api
+
+_ROUTES: list[Any] = [
+    value
+    for module in (task_routes, fleet_routes, artifact_routes, access_routes)
+    for value in vars(module).values()
+    if isinstance(value, HTTPRouteHandler)
+]
 
 log = logging.getLogger("consortium.api")
 
 
-def make_app(operations: Operations, tokens: Tokens) -> Litestar:
+def make_app(api: Api, tokens: Tokens) -> Litestar:
     async def authenticate(request: Request[Any, Any, Any]) -> None:
-        request.state.caller = tokens.authenticate(request.headers.get("Authorization"))
+        address = request.client.host if request.client else ""
+        request.state.session = tokens.authenticate(request.headers.get("Authorization"), address)
 
     return Litestar(
-        [ROUTER],
+        [Router(PREFIX, route_handlers=_ROUTES)],
         before_request=authenticate,
-        state=State({"operations": operations}),
+        state=State({"api": api}),
         exception_handlers={Exception: _error_response},
         request_max_body_size=MAX_FRAME,
         logging_config=None,
@@ -39,7 +49,7 @@ def make_app(operations: Operations, tokens: Tokens) -> Litestar:
         openapi_config=OpenAPIConfig(
             title="Consortium",
             version=__version__,
-            path=PREFIX,
+            path=f"{PREFIX}/openapi.json",
             render_plugins=[JsonRenderPlugin()],
             use_handler_docstrings=True,
             components=Components(

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import AsyncIterator
 from typing import Any
 
-from sqlalchemy import Row, func, select
+from sqlalchemy import Row, func, select, tuple_
 
 from consortium.errors import ConflictError, NotFoundError
 from consortium.protocol.data import clean_text
@@ -32,6 +32,7 @@ class Artifacts:
         self._database = database
         # Spares the database a query for each chunk of an artifact that is being read.
         self._recent: dict[str, Artifact] = {}
+        self._removals: dict[str, asyncio.Task[None]] = {}
 
     async def load(self) -> None:
         rows = await self._database.rows(select(func.sum(schema.artifacts.c.size)))
@@ -75,9 +76,13 @@ class Artifacts:
             return self._remember(artifact_record(rows[0]))
         raise NotFoundError(f"No artifact has the id {artifact_id!r:.80}.")
 
-    async def list(self, task_id: str | None, limit: int) -> list[Artifact]:
+    async def list(self, task_id: str | None, limit: int, past: Artifact | None) -> list[Artifact]:
+        """Newest first, from the one that follows `past`."""
         table = schema.artifacts
-        query = select(table).order_by(table.c.created_at.desc()).limit(limit)
+        query = select(table).order_by(table.c.created_at.desc(), table.c.id.desc()).limit(limit)
+        if past:
+            place = past.created_at.timestamp(), past.id
+            query = query.where(tuple_(table.c.created_at, table.c.id) < place)
         if task_id is not None:
             query = query.where(table.c.task_id == task_id)
         return [
@@ -150,4 +155,5 @@ def derive_id(*parts: str) -> str:
 
 
 def artifact_record(row: Row[Any]) -> Artifact:
-    return Artifact(**{**row._asdict(), "created_at": moment(row.created_at)})
+    fields = {name: getattr(row, name) for name in Artifact.__struct_fields__}
+    return Artifact(**{**fields, "created_at": moment(row.created_at)})

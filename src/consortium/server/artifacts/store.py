@@ -3,7 +3,12 @@
 All calls block. The service decides which of them are worth a thread.
 """
 
+import hashlib
+import logging
+import math
 import os
+import re
+import socket
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
@@ -12,7 +17,16 @@ from urllib.request import url2pathname
 
 from consortium.errors import InvalidRequestError
 from consortium.server.store.disk import DiskGuard
-from consortium.support.files import make_private_folder, sync_folder
+from consortium.support.files import explained, make_private_folder, sync_folder, write_private
+
+ARTIFACTS_FOLDER = "artifacts"
+ARTIFACT_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-5[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}")
+_LOCATION_FILE = "artifacts-location"
+"""In the data folder, when artifacts are kept elsewhere, so that a backup finds them."""
+_CLAIM = ".consortium-server-"
+"""Each server that keeps artifacts in a folder outside its own leaves such a file there."""
+
+log = logging.getLogger("consortium.store")
 
 
 class ArtifactStore(Protocol):
@@ -25,7 +39,11 @@ class ArtifactStore(Protocol):
     def sync(self, artifact_id: str) -> None: ...
     def read(self, artifact_id: str, offset: int, size: int) -> bytes: ...
     def delete(self, artifact_id: str) -> None: ...
-    def ids(self) -> Iterator[str]: ...
+    def changed_at(self, artifact_id: str) -> float:
+        """When it was last written; infinity if it is gone."""
+
+    def own_ids(self) -> Iterator[str]:
+        """Those that are stored, and that only this server can have made."""
 
 
 class FileStore:
@@ -69,14 +87,50 @@ class FileStore:
         self._unlisted.discard(artifact_id)
         (self._folder / artifact_id).unlink(missing_ok=True)
 
-    def ids(self) -> Iterator[str]:
-        return (path.name for path in self._folder.iterdir())
+    def changed_at(self, artifact_id: str) -> float:
+        try:
+            return (self._folder / artifact_id).stat().st_mtime
+        except FileNotFoundError:
+            return math.inf
+
+    def own_ids(self) -> Iterator[str]:
+        if len(list(self._folder.glob(f"{_CLAIM}*"))) > 1:
+            log.warning("Several servers have used %s, so its orphans stay.", self._folder)
+            return
+        with os.scandir(self._folder) as entries:
+            for entry in entries:
+                if ARTIFACT_ID.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
+                    yield entry.name
 
 
 def open_store(url: str | None, data_folder: Path, reserve: int) -> ArtifactStore:
-    if url is None:
-        return FileStore(data_folder / "artifacts", reserve)
+    elsewhere = None if url is None else folder_at(url)
+    store = FileStore(elsewhere or data_folder / ARTIFACTS_FOLDER, reserve)
+    record_folder(data_folder, elsewhere)
+    return store
+
+
+def folder_at(url: str) -> Path:
     parts = urlsplit(url)
     if parts.scheme != "file" or parts.netloc not in ("", "localhost") or not parts.path:
         raise InvalidRequestError(f"Artifacts cannot be kept at {url!r}. Write file:///A/FOLDER.")
-    return FileStore(Path(url2pathname(parts.path)), reserve)
+    return Path(url2pathname(parts.path)).absolute()
+
+
+def record_folder(data_folder: Path, elsewhere: Path | None) -> None:
+    if elsewhere is None:
+        (data_folder / _LOCATION_FILE).unlink(missing_ok=True)
+        return
+    server = f"{socket.gethostname()} {data_folder.resolve()!a}"
+    with explained(f"use {elsewhere} for artifacts"):
+        (elsewhere / f"{_CLAIM}{hashlib.sha256(server.encode()).hexdigest()[:16]}").touch(0o600)
+    if recorded_folder(data_folder) != elsewhere:
+        write_private(data_folder / _LOCATION_FILE, bytes(elsewhere))
+
+
+def recorded_folder(data_folder: Path) -> Path:
+    """Where the server kept artifacts when it last ran."""
+    record = data_folder / _LOCATION_FILE
+    if record.exists():
+        return Path(os.fsdecode(record.read_bytes()))
+    return data_folder / ARTIFACTS_FOLDER

@@ -75,8 +75,11 @@ class Renewals:
         lifetime = min(self._lifetime, self._authority.lifetimes.server_lifetime)
         while True:
             await asyncio.sleep(min(SWEEP_SECONDS, lifetime / 16))
-            self._serving.keep_up()
-            await self._sweep()
+            try:
+                await self._sweep()
+                self._serving.keep_up()
+            except Exception:  # If this loop ended, the whole fleet would expire unannounced.
+                log.exception("A round of renewals failed")
 
     async def _sweep(self) -> None:
         now, issuer, lifetime = time.time(), self._authority.issuer, self._lifetime

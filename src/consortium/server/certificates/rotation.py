@@ -1,13 +1,16 @@
 """Replacing the CA: `rotate` starts to move agents to a new one, and `retire` ends the old."""
 
+import asyncio
 import logging
 
 from consortium.errors import ConflictError
 from consortium.protocol import calls, records
+from consortium.server.access import audit
 from consortium.server.access.authority import Authority
-from consortium.server.access.tokens import Caller
+from consortium.server.access.caller import Caller
 from consortium.server.certificates.serving import Serving
 from consortium.server.fleet.roster import Roster
+from consortium.server.store.writer import Writer
 
 _NAMES_SHOWN = 10
 
@@ -15,10 +18,16 @@ log = logging.getLogger("consortium.certificates")
 
 
 class Rotation:
-    def __init__(self, authority: Authority, serving: Serving, roster: Roster) -> None:
+    """The key file cannot share a commit with the audit log, so each record goes first."""
+
+    def __init__(
+        self, authority: Authority, serving: Serving, roster: Roster, writer: Writer
+    ) -> None:
         self._authority = authority
         self._serving = serving
         self._roster = roster
+        self._writer = writer
+        self._one_at_a_time = asyncio.Lock()
 
     async def show(self, *_: object) -> records.Authorities:
         return self._state()
@@ -33,28 +42,39 @@ class Rotation:
         return records.Authorities(current, old, behind, stranded)
 
     async def rotate(self, caller: Caller, _: calls.RotateCa) -> records.Authorities:
-        if self._state().old:
-            raise ConflictError(
-                "A rotation is under way. Finish it with `consortium ca retire` first."
-            )
-        self._authority.rotate()
+        async with self._one_at_a_time:
+            state = self._state()
+            if state.old:
+                raise ConflictError(
+                    "A rotation is under way. Finish it with `consortium ca retire` first."
+                )
+            old = state.current.fingerprint
+            await self._writer.commit(audit.entry(caller.name, "ca.rotated", old=old))
+            self._authority.rotate()
         log.info("The CA is now %s.", self._authority.issuer)
         self._serving.keep_up()
         return self._state()
 
     async def retire(self, caller: Caller, call: calls.RetireCa) -> records.Authorities:
-        state = self._state()
-        if state.old is None:
-            raise ConflictError("There is no old CA to retire. `consortium ca rotate` comes first.")
-        if (behind := state.on_old) and not call.force:
-            names = ", ".join(behind[:_NAMES_SHOWN]) + " ..." * (len(behind) > _NAMES_SHOWN)
-            raise ConflictError(
-                f"{len(behind)} agent(s) still depend on the old CA: {names}. Wait until they have "
-                "connected, or revoke them. With --force, each must rejoin with a new invite."
-            )
-        # The ports and ca.pem must have left the old CA before it goes.
-        self._serving.renew_if_due()
-        self._authority.retire()
+        async with self._one_at_a_time:
+            state = self._state()
+            if state.old is None:
+                raise ConflictError("There is no old CA. `consortium ca rotate` comes first.")
+            if state.on_old and not call.force:
+                raise _still_needed(state.on_old)
+            # The ports and ca.pem must have left the old CA before it goes.
+            self._serving.renew_if_due()
+            details = {"old": state.old.fingerprint, "stranded": state.on_old}
+            await self._writer.commit(audit.entry(caller.name, "ca.retired", **details))
+            self._authority.retire()
         log.info("%s is retired.", state.old.name)
         self._serving.keep_up()
         return self._state()
+
+
+def _still_needed(behind: list[str]) -> ConflictError:
+    names = ", ".join(behind[:_NAMES_SHOWN]) + " ..." * (len(behind) > _NAMES_SHOWN)
+    return ConflictError(
+        f"{len(behind)} agent(s) still depend on the old CA: {names}. Wait until they have "
+        "connected, or revoke them. With --force, each must rejoin with a new invite."
+    )

@@ -9,12 +9,20 @@ from collections.abc import Callable, Sequence
 import msgspec
 from sqlalchemy import select
 
-from consortium.errors import AuthenticationError, ConflictError, InvalidRequestError
+from consortium.errors import (
+    AuthenticationError,
+    ConflictError,
+    ConsortiumError,
+    InvalidRequestError,
+)
 from consortium.protocol import calls, records
 from consortium.protocol.invites import Invite
 from consortium.protocol.messages import Enrol, Enrolled
+from consortium.server.access import audit
 from consortium.server.access.authority import Authority, Credential
-from consortium.server.access.tokens import Caller, hash_secret
+from consortium.server.access.caller import Caller
+from consortium.server.access.throttle import Throttle
+from consortium.server.access.tokens import hash_secret
 from consortium.server.fleet.names import check_labels, check_name
 from consortium.server.fleet.roster import Member, Roster
 from consortium.server.store import schema, statements
@@ -40,6 +48,7 @@ class Invites:
         self._addresses = tuple(addresses)
         self._dismiss = dismiss
         self._one_at_a_time = asyncio.Lock()
+        self._throttle = Throttle("enrolments")
 
     async def create(self, caller: Caller, call: calls.CreateInvite) -> records.Invite:
         check_labels(call.labels)
@@ -57,15 +66,28 @@ class Invites:
             "replaces": call.replace,
             "created_by": caller.name,
         }
-        await self._database.writer.commit((statements.ADD_INVITE, row))
+        await self._database.writer.commit(
+            (statements.ADD_INVITE, row),
+            audit.entry(
+                caller.name, "invite.created", invite=_short(secret), **msgspec.structs.asdict(call)
+            ),
+        )
         token = Invite(self._addresses, self._authority.ca_fingerprint, secret, replaced).encode()
         return records.Invite(token, moment(expires_at), call.uses, call.labels)
 
-    async def redeem(self, request: Enrol) -> Enrolled:
-        async with self._one_at_a_time:
-            return await self._redeem(request)
+    async def redeem(self, request: Enrol, address: str) -> Enrolled:
+        try:
+            async with self._one_at_a_time:
+                return await self._redeem(request, address)
+        except ConsortiumError as error:
+            if self._throttle.fail(address, hash_secret(request.secret)):
+                details = {"agent": request.name, "address": address, "reason": str(error)}
+                self._database.writer.write(
+                    *audit.entry(audit.SERVER, "enrolment.failed", **details)
+                )
+            raise
 
-    async def _redeem(self, request: Enrol) -> Enrolled:
+    async def _redeem(self, request: Enrol, address: str) -> Enrolled:
         table, secret_hash = schema.invites, hash_secret(request.secret)
         rows = await self._database.rows(select(table).where(table.c.secret_hash == secret_hash))
         if not rows:
@@ -99,8 +121,22 @@ class Invites:
             (statements.USE_INVITE, {"where": secret_hash, "uses_left": invite.uses_left - 1}),
             *([holder.revocation()] if holder else []),
             member.insertion(),
+            audit.entry(
+                invite.created_by,
+                "agent.enrolled",
+                agent=name,
+                address=address,
+                labels=labels,
+                invite=_short(request.secret),
+                replaced=holder is not None,
+            ),
         )
         if holder:
             self._dismiss(holder)
         self._roster.add(member)
         return Enrolled(agent_id, name, certificate, ca_pem)
+
+
+def _short(secret: str) -> str:
+    """Ties an enrolment to its invite in the audit log, and gives nothing away."""
+    return hash_secret(secret)[:12]

@@ -11,6 +11,7 @@ from sqlalchemy import select
 
 from consortium.errors import NotFoundError, UnreachableError
 from consortium.protocol import records
+from consortium.server.access import audit
 from consortium.server.fleet.names import check_labels
 from consortium.server.fleet.targets import Target, unknown_agent
 from consortium.server.store import schema, statements
@@ -144,7 +145,9 @@ class Roster:
             row = {"where": member.id, "issuer": issuer, "certified_until": until}
             self._database.writer.write(statements.CERTIFY_AGENT, row, replaces=member.id)
 
-    async def label(self, member: Member, labels: Mapping[str, str], remove: Sequence[str]) -> None:
+    async def label(
+        self, actor: str, member: Member, labels: Mapping[str, str], remove: Sequence[str]
+    ) -> None:
         before = member.labels
         after = {key: value for key, value in before.items() if key not in remove} | dict(labels)
         check_labels(after)
@@ -152,7 +155,10 @@ class Roster:
         member.labels = after
         try:
             row = {"where": member.id, "labels": _encode(after)}
-            await self._database.writer.commit((statements.LABEL_AGENT, row))
+            await self._database.writer.commit(
+                (statements.LABEL_AGENT, row),
+                audit.entry(actor, "agent.labelled", agent=member.name, labels=after),
+            )
         except Exception:
             member.labels = before
             raise

@@ -55,13 +55,11 @@ class AgentLink(MessageSocket):
         self._dispatch: dict[type, Callable[[Any], None]] = {}
         self._hello_timer: asyncio.TimerHandle | None = None
         self._probe: asyncio.Event | None = None
-        self._peer = ""
 
     def on_open(self) -> None:
         assert self.transport
         self._links.add(self)
         tcp = self.transport.underlying_transport
-        self._peer = str((tcp.get_extra_info("peername") or ["?"])[0])
         der = tcp.get_extra_info("ssl_object").getpeercert(True)
         shown = Credential.from_der(der) if der else None
         member = self._roster.by_id.get(shown.agent_id) if shown else None
@@ -139,8 +137,8 @@ class AgentLink(MessageSocket):
         while isinstance(holder := self._lane.link, AgentLink):
             if await holder.is_alive():
                 conflict = (
-                    f"Two machines use the identity of {member.name}: {holder._peer}, which keeps "
-                    f"it, and {self._peer}. On the copy, run `consortium-agent leave` and enrol "
+                    f"Two machines use the identity of {member.name}: {holder.peer}, which keeps "
+                    f"it, and {self.peer}. On the copy, run `consortium-agent leave` and enrol "
                     "it under a name of its own."
                 )
                 if member.record().conflict is None:
@@ -172,7 +170,7 @@ class AgentLink(MessageSocket):
         report.allowed = hello.status.allowed
         member.report = report
         self._roster.see(member, online=True)
-        log.info("%s is online, from %s.", member.name, self._peer)
+        log.info("%s is online, from %s.", member.name, self.peer)
         self._renewals.watch(self, member, self._credential)
         self.send(Welcome())
         return self._dispatcher.connect(lane, self, hello)

@@ -53,7 +53,7 @@ class _Enrolment(MessageSocket):
 
     async def _answer(self, request: Enrol) -> None:
         try:
-            enrolled = await self._gateway.invites.redeem(request)
+            enrolled = await self._gateway.invites.redeem(request, self.peer)
         except ConsortiumError as error:
             self.send(Refusal(error.code, str(error)))
         else:

@@ -71,15 +71,19 @@ def open_engine(path: Path) -> Engine:
     return engine
 
 
-def _migrate(connection: Connection, path: Path) -> None:
-    found = ""
-    if inspect(connection).has_table("alembic_version"):
-        found = connection.scalar(text("SELECT version_num FROM alembic_version"))
+def refuse_newer_schema(found: str, path: Path) -> None:
     if found > SCHEMA_VERSION:
         raise ConflictError(
             f"{path} was written by a newer server (schema {found}; this one reads up to "
             f"{SCHEMA_VERSION}). Upgrade Consortium."
         )
+
+
+def _migrate(connection: Connection, path: Path) -> None:
+    found = ""
+    if inspect(connection).has_table("alembic_version"):
+        found = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    refuse_newer_schema(found, path)
     if found != SCHEMA_VERSION:
         from alembic import command
         from alembic.config import Config

@@ -1,12 +1,24 @@
 """Every change that goes through the batching writer, in the order that a commit applies them."""
 
+from typing import Any
+
 from sqlalchemy import Table, bindparam, delete, insert, null, update
 from sqlalchemy.dialects.sqlite import insert as upsert
 
-from consortium.server.store.schema import approval_rules, audit, roles, users, agents, artifacts, events, invites, tasks, tokens
 from consortium.protocol.audit import GENESIS, Head, chain, stated_hash
+from consortium.server.store.schema import (
+    agents,
+    approval_rules,
+    artifacts,
+    audit,
+    events,
+    invites,
+    roles,
+    tasks,
+    tokens,
+    users,
+)
 from consortium.server.store.writer import Statement, Values
-from typing import Any
 
 
 def _insert(table: Table, *names: str) -> Statement:

@@ -36,6 +36,8 @@ class Statement:
     def __init__(self, clause: ClauseElement) -> None:
         self.sql = str(clause.compile(dialect=sqlite.dialect(paramstyle="named")))
         self.order = next(self._order)
+        self.prepare: Callable[[Any, list[Values]], list[Values]] | None = None
+        """Makes the rows to store from those given, with the driver's connection at hand."""
 
 
 Change = tuple[Statement, Values]
@@ -128,7 +130,9 @@ class Writer:
         with driver:
             driver.execute("BEGIN IMMEDIATE")
             for statement in sorted(rows, key=lambda statement: statement.order):
-                driver.executemany(statement.sql, rows[statement])
+                given = rows[statement]
+                prepared = statement.prepare(driver, given) if statement.prepare else given
+                driver.executemany(statement.sql, prepared)
 
     def _executed(self, batch: _Batch, error: Exception | None) -> None:
         if error is None:

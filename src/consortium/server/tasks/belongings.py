@@ -9,6 +9,7 @@ from consortium.protocol.payload import PayloadSource, as_payload
 from consortium.protocol.records import Artifact
 from consortium.server.artifacts.growing import GrowingArtifact
 from consortium.server.artifacts.service import CHUNK, derive_id
+from consortium.server.tasks.permissions import readable_artifact
 from consortium.server.tasks.resources import Resources
 from consortium.server.tasks.stored import Checkpoint, Heading
 from consortium.support.signals import Signal
@@ -45,6 +46,8 @@ class Writer:
 class TaskArtifacts:
     def __init__(self, resources: Resources, heading: Heading, changed: Signal) -> None:
         self.writers: dict[str, Writer] = {}
+        self.borrowed: set[str] = set()
+        """Those that it has asked for by id. Retention leaves them while the task runs."""
         self.closed = False
         self._resources = resources
         self._heading = heading
@@ -79,10 +82,15 @@ class TaskArtifacts:
         return await writer.close()
 
     async def get(self, artifact_id: str) -> Artifact:
-        return await self._resources.artifacts.get(artifact_id)
+        self.borrowed.add(artifact_id)
+        submitter = self._resources.directory.caller(self._heading.submitted_by)
+        return await readable_artifact(self._resources, submitter, artifact_id)
 
-    def read(self, artifact_id: str, offset: int = 0) -> AsyncIterator[bytes]:
-        return self._resources.artifacts.chunks(artifact_id, offset)
+    async def read(self, artifact_id: str, offset: int = 0) -> AsyncIterator[bytes]:
+        await self.get(artifact_id)
+        self.borrowed.add(artifact_id)
+        async for chunk in self._resources.artifacts.chunks(artifact_id, offset):
+            yield chunk
 
     async def export(self, artifact_id: str, folder: str) -> str:
         artifact = await self.get(artifact_id)

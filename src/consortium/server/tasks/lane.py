@@ -42,6 +42,8 @@ class Lane:
         self.link: MessageSocket | None = None
         self.accepting = False
         self.waiting: OrderedDict[Passenger, None] = OrderedDict()
+        self.held: set[Passenger] = set()
+        """Those that wait for something other than the agent, such as an approval."""
         self.active: set[Passenger] = set()
         self.lines: dict[int, CapabilityLine] = {}
         self.grace_until = grace_until
@@ -61,6 +63,7 @@ class Lane:
 
     def leave(self, passenger: Passenger) -> None:
         self.waiting.pop(passenger, None)
+        self.held.discard(passenger)
         self.active.discard(passenger)
         self.advance()
 
@@ -97,7 +100,7 @@ class Lane:
             self._absence = None
         if hello.mark > self.member.last_launch:
             self._count_launch(hello.mark)
-            for passenger in [*self.waiting, *self.active]:
+            for passenger in [*self.held, *self.waiting, *self.active]:
                 if passenger.recovered:
                     passenger.abandon(TaskState.INTERRUPTED, _RESTORED)
         theirs = {(task.input.number, task.task_id): task for task in hello.tasks}
@@ -129,7 +132,7 @@ class Lane:
         """The agent is revoked: it will never be heard again."""
         if self.link:
             self.link.close()
-        for passenger in list(self.waiting):
+        for passenger in [*self.held, *self.waiting]:
             passenger.abandon(TaskState.EXPIRED, "The agent was revoked before the task started.")
         for passenger in list(self.active):
             passenger.abandon(TaskState.INTERRUPTED, "The agent was revoked while the task ran.")

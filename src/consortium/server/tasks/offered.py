@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from consortium.errors import InvalidRequestError
+from consortium.errors import InvalidRequestError, PermissionDeniedError
 from consortium.framework.agents import Services
 from consortium.protocol import calls, records
-from consortium.server.access.tokens import Caller
+from consortium.server.access import audit
+from consortium.server.access.caller import Caller
 from consortium.server.catalogue import Catalogue
 from consortium.server.fleet.roster import Roster
 from consortium.server.tasks.run import TaskRun
@@ -47,7 +48,10 @@ class _Children:
     _tasks: "Tasks"
     _parent: TaskRun
     _runtime: TaskRuntime
-    _caller: Caller
+
+    @property
+    def _caller(self) -> Caller:
+        return self._parent.resources.directory.caller(self._parent.heading.submitted_by)
 
     async def submit(
         self,
@@ -73,7 +77,11 @@ class _Children:
             call = msgspec.convert(fields, calls.Submit)
         except msgspec.ValidationError as error:
             raise InvalidRequestError(f"cannot start that task: {error}") from None
-        return (await self._tasks.submit(self._caller, call, parent.request.depth + 1))[0]
+        try:
+            return (await self._tasks.submit(self._caller, call, parent.request.depth + 1))[0]
+        except PermissionDeniedError as error:
+            parent.resources.database.writer.write(*audit.denial(self._caller.name, call, error))
+            raise
 
     async def run(
         self,
@@ -104,7 +112,7 @@ class _Children:
 def services_for(tasks: "Tasks", run: TaskRun, runtime: TaskRuntime) -> Services:
     return Services(
         agents=_Agents(run.resources.roster),
-        tasks=_Children(tasks, run, runtime, Caller(run.heading.submitted_by)),
+        tasks=_Children(tasks, run, runtime),
         artifacts=run.artifacts,
         capabilities=_Capabilities(run.resources.catalogue),
     )

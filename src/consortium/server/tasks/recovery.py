@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 import msgspec
-from sqlalchemy import Row, select
+from sqlalchemy import Row
 
 from consortium.errors import ConsortiumError
 from consortium.framework.agents import BaseAgentCapability
@@ -32,7 +32,6 @@ async def recover(dispatcher: Dispatcher) -> None:
     resources = dispatcher.resources
     unfinished = schema.tasks.c.state.in_(list(MOVES))
     found = await resources.database.read(lambda connection: read_tasks(connection, unfinished))
-    await _sweep_spills(dispatcher, {task.heading.id for task, _ in found})
     runs = [await _recover(dispatcher, task, row) for task, row in found]
     # Only now, since a resumed capability may ask for any other task or artifact.
     for run in runs:
@@ -41,8 +40,7 @@ async def recover(dispatcher: Dispatcher) -> None:
         if run.launch:
             run.start()
         else:
-            run.lane.waiting[run] = None
-            run.expire_unless_linked_by(run.lane.grace_until)
+            run.wait_in(run.heading.state)
     if found:
         log.info("Took up %d unfinished task(s).", len(found))
 
@@ -68,7 +66,7 @@ async def _recover(dispatcher: Dispatcher, task: StoredTask, row: Row[Any]) -> T
         lane = dispatcher.lane(Member(row.agent_id, heading.agent, "", {}, 0))
     run = dispatcher.new_run(lane, offering, heading, task.request, arguments)
     run.stored = run.recovered = True
-    run.timeline.events = task.events
+    run.timeline.events, run.consent = task.events, task.consent
 
     if heading.state is not TaskState.RUNNING:
         await run.artifacts.reopen(task.artifacts, Checkpoint())
@@ -106,12 +104,3 @@ async def _recover(dispatcher: Dispatcher, task: StoredTask, row: Row[Any]) -> T
     if row.stopping:
         run.request_stop(TaskState(row.stopping))
     return run
-
-
-async def _sweep_spills(dispatcher: Dispatcher, unfinished: set[str]) -> None:
-    resources, tasks = dispatcher.resources, schema.tasks.c
-    for path in list(resources.spill_folder.iterdir()):
-        if path.name not in unfinished:
-            query = select(tasks.id).where(tasks.id == path.name, tasks.late_from.is_not(None))
-            if not await resources.database.rows(query):
-                path.unlink()

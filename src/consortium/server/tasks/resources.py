@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from consortium.protocol.channel import WindowPool
+from consortium.server.access.directory import Directory
 from consortium.server.access.sealing import Sealer
 from consortium.server.artifacts.downloads import DownloadArea
 from consortium.server.artifacts.service import Artifacts
@@ -19,6 +20,7 @@ class Resources:
     limits: Limits
     database: Database
     disk: DiskGuard
+    directory: Directory
     roster: Roster
     catalogue: Catalogue
     artifacts: Artifacts

@@ -13,9 +13,11 @@ from consortium.protocol import records
 from consortium.protocol.data import mask
 from consortium.protocol.messages import End, Ending, Launch
 from consortium.protocol.states import MOVES, TaskState
+from consortium.server.access import audit
 from consortium.server.catalogue import Offering
 from consortium.server.store import statements
-from consortium.server.store.writer import Values
+from consortium.server.store.writer import Change, Values, settle
+from consortium.server.tasks import approval
 from consortium.server.tasks.belongings import TaskArtifacts
 from consortium.server.tasks.lane import Lane
 from consortium.server.tasks.line import CapabilityLine
@@ -30,8 +32,17 @@ from consortium.server.tasks.outcomes import (
 from consortium.server.tasks.output import TaskOutput
 from consortium.server.tasks.resources import Resources
 from consortium.server.tasks.runtime import TaskRuntime
-from consortium.server.tasks.stored import Checkpoint, Heading, Request, Result, StoredTask, pack
+from consortium.server.tasks.stored import (
+    Checkpoint,
+    Consent,
+    Heading,
+    Request,
+    Result,
+    StoredTask,
+    pack,
+)
 from consortium.server.tasks.timeline import Timeline
+from consortium.server.watchdog import working_for
 from consortium.support.durations import format_duration
 from consortium.support.signals import Signal
 
@@ -50,7 +61,9 @@ class TaskRun:
     stop: Outcome | None = None
     """How the task will end, once the agent confirms that it has stopped."""
     resumed_from: Checkpoint | None = None
+    consent: Consent | None = None
     final: StoredTask | None = None
+    _turn: asyncio.Future[None] | None = None
     _runtime: TaskRuntime | None = None
     _input: OperatorInput | None = None
     _coroutine: asyncio.Task[None] | None = None
@@ -108,7 +121,48 @@ class TaskRun:
     def seal(self, plain: bytes) -> bytes:
         return self.resources.sealer.seal(self.heading.id, plain) if self.secrets else plain
 
-    # From queued to running.
+    def unseal(self, stored: bytes) -> bytes:
+        return self.resources.sealer.open(self.heading.id, stored) if self.secrets else stored
+
+    # From stored to running.
+
+    def wait_in(self, state: TaskState) -> None:
+        """Take the place in the lane that goes with a state before `running`."""
+        if self.concluding or self.stop:
+            return
+        if state is not self.heading.state:
+            self._move(state)
+        lane = self.lane
+        if self.consent and state is TaskState.AWAITING_APPROVAL:
+            lane.leave(self)
+            lane.held.add(self)
+            limit = self.resources.limits.approval_wait
+            reason = f"Nobody approved the task within {format_duration(limit)}."
+            left = self.consent.since + limit - time.time()
+            self._set_timer(left, self.abandon, TaskState.EXPIRED, reason)
+            return
+        lane.held.discard(self)
+        lane.waiting[self] = None
+        self.expire_unless_linked_by(None if lane.accepting else lane.grace_until)
+        if self.request.depth and lane.accepting:
+            self.start()  # Its parent may hold the very slot that it would wait for.
+        else:
+            lane.advance()
+
+    def launch_entry(self) -> Change:
+        heading, launch = self.heading, self.launch
+        assert launch
+        message = launch.command, launch.arguments, launch.data, launch.payload
+        return audit.entry(
+            heading.submitted_by,
+            "task.launched",
+            task=heading.id,
+            agent=heading.agent,
+            capability=heading.capability,
+            techniques=self.offering.techniques,
+            message=approval.shown(self, message),
+            approved_by=self.consent.approval.approved_by if self.consent else None,
+        )
 
     def prepare_launch(
         self, command: str, arguments: bytes, data: bytes, payload: bytes | None
@@ -144,9 +198,17 @@ class TaskRun:
     async def store_launch(
         self, command: str, arguments: bytes, data: bytes, payload: bytes | None
     ) -> None:
+        message = command, arguments, data, payload
+        if self.consent and not approval.covers(self, self.consent, message) and not self.stop:
+            approval.ask_again(self, self.consent, message)
+            self._turn = asyncio.get_running_loop().create_future()
+            await self._turn
+        if self.stop or self.concluding:
+            raise asyncio.CancelledError
         writer = self.resources.database.writer
-        row = self.prepare_launch(command, arguments, data, payload)
+        row = self.prepare_launch(*message)
         writer.write(statements.LAUNCH_TASK, {"where": self.heading.id, **row})
+        writer.write(*self.launch_entry())
         writer.after_commit(self.send_launch)
         await writer.synced()
 
@@ -163,7 +225,10 @@ class TaskRun:
         if (timeout := self.request.timeout) is not None and self.stop is None:
             spent = max(time.time() - (self.heading.started_at or time.time()), 0)
             self._set_timer(timeout - spent, self.request_stop, TaskState.TIMED_OUT)
-        self._spawn(self._live())
+        if self._turn:
+            settle(self._turn, None)
+        else:
+            self._spawn(self._live())
 
     def expire_unless_linked_by(self, deadline: float | None) -> None:
         if deadline is None or not self.stored:
@@ -171,7 +236,9 @@ class TaskRun:
         queue_for = self.request.queue_for
         left = max(
             deadline - asyncio.get_running_loop().time(),
-            self.heading.created_at + queue_for - time.time(),
+            (self.consent.since if self.consent else self.heading.created_at)
+            + queue_for
+            - time.time(),
         )
         name = self.heading.agent
         if queue_for:
@@ -207,6 +274,7 @@ class TaskRun:
             self.conclude_now(Outcome(state, reason))
         elif not self.concluding:
             self.stop = Outcome(state, reason)
+            self.lane.waiting.pop(self, None)
             self._halt(0)
 
     def suspend(self) -> asyncio.Task[None] | None:
@@ -238,6 +306,7 @@ class TaskRun:
     # Running, and ending.
 
     async def _live(self) -> None:
+        working_for.set(self.heading)
         self._executing = True
         try:
             outcome = await self._execute()
@@ -301,6 +370,8 @@ class TaskRun:
         }
         writer = self.resources.database.writer
         writer.write(statements.END_TASK, row)
+        ended = {"task": self.heading.id, "agent": self.heading.agent, "state": outcome.state}
+        writer.write(*audit.entry(audit.SERVER, "task.ended", **ended, message=row["summary"]))
         self.artifacts.unlist_discarded()
         writer.after_commit(lambda: self._on_ended(outcome.state, finished_at, result))
         if self.artifacts.writers:
@@ -338,7 +409,9 @@ class TaskRun:
 
     def _snapshot(self, result: Result) -> StoredTask:
         heading, events = msgspec.structs.replace(self.heading), list(self.timeline.events)
-        return StoredTask(heading, self.request, result, events, self.artifacts.records())
+        return StoredTask(
+            heading, self.request, result, events, self.artifacts.records(), self.consent
+        )
 
     def _move(self, state: TaskState) -> None:
         assert state in MOVES[self.heading.state], f"{self.heading.state} cannot become {state}"

@@ -2,15 +2,20 @@
 
 import asyncio
 from contextlib import suppress
+from itertools import islice
+from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import Connection, Row, func, select
 
-from consortium.errors import NotFoundError, PermissionDeniedError
+from consortium.errors import ConflictError, NotFoundError, PermissionDeniedError
 from consortium.framework.agents import Services
 from consortium.protocol import calls, records
+from consortium.protocol.access import Action
 from consortium.protocol.states import TaskState
-from consortium.server.access.tokens import Caller
+from consortium.server.access import audit
+from consortium.server.access.caller import Caller
 from consortium.server.store import schema
+from consortium.server.tasks import approval, permissions
 from consortium.server.tasks.dispatcher import Dispatcher
 from consortium.server.tasks.offered import services_for
 from consortium.server.tasks.recovery import recover
@@ -51,11 +56,11 @@ class Tasks:
         return found
 
     async def get(self, caller: Caller, task_id: str) -> records.Task:
-        return (await self._find(task_id)).record()
+        return (await self._readable(caller, task_id)).record()
 
     async def wait(self, caller: Caller, task_id: str, timeout: float | None) -> records.Task:
         """The task once it has ended, or as it stands after `timeout`."""
-        task = await self._find(task_id)
+        task = await self._readable(caller, task_id)
         if isinstance(task, TaskRun):
             with suppress(TimeoutError):
                 async with asyncio.timeout(timeout):
@@ -63,14 +68,37 @@ class Tasks:
         return task.record()
 
     async def cancel(self, caller: Caller, task_id: str) -> records.Task:
-        task = await self._find(task_id)
+        task = await self._readable(caller, task_id)
+        heading = task.heading
+        if heading.submitted_by != caller.name:
+            permissions.require(
+                self._resources, caller, Action.RUN, heading.capability, heading.agent, task.request
+            )
         if isinstance(task, TaskRun):
+            entry = audit.entry(caller.name, "task.cancelled", task=heading.id, agent=heading.agent)
+            self._resources.database.writer.write(*entry)
             task.request_stop(TaskState.CANCELLED, f"Cancelled by {caller.name}.")
             await (task.wait() if task.concluding else self._resources.database.writer.synced())
         return task.record()
 
+    async def decide(
+        self, caller: Caller, task_id: str, revision: int | None, reason: str = ""
+    ) -> records.Task:
+        """Approve that revision of a task's message; or, with none, deny the task."""
+        task = await self._readable(caller, task_id)
+        if not isinstance(task, TaskRun):
+            raise ConflictError(f"Task {task.heading.id} has already ended {task.heading.state}.")
+        await approval.decide(task, caller, revision, reason)
+        return task.record()
+
+    def withdraw_unstarted(self, user: str) -> None:
+        for run in list(self._runs.values()):
+            if run.heading.submitted_by == user and run.stored and run.line is None:
+                run.request_stop(TaskState.CANCELLED, "Its submitter was removed.")
+
     async def watch(self, caller: Caller, call: calls.WatchTask) -> records.Update:
         task = self._being_read.pop(call.task_id, None) or await self._find(call.task_id)
+        permissions.require_read(self._resources, caller, task.heading, task.request)
         if isinstance(task, TaskRun):
             if update := await watch_running(task, call.cursor, call.max_output):
                 return update
@@ -86,22 +114,48 @@ class Tasks:
         task = await self._find(call.task_id)
         if task.heading.submitted_by != caller.name:
             raise PermissionDeniedError("Only a task's submitter can send it input.")
+        if task.consent and not task.consent.approval.interactive:
+            raise PermissionDeniedError("The task was not put up for approval as interactive.")
         if isinstance(task, TaskRun) and not task.concluding:
+            heading = task.heading
+            permissions.require(
+                self._resources, caller, Action.RUN, heading.capability, heading.agent, task.request
+            )
             return await task.operator_input.accept(call.after, call.messages)
         return records.InputPosition(call.after, call.after, closed=True)
 
-    async def list(self, caller: Caller, call: calls.ListTasks) -> list[records.TaskSummary]:
+    async def summaries(self, caller: Caller, call: calls.ListTasks) -> list[records.TaskSummary]:
         tasks = schema.tasks.c
-        query = select(*HEADING_COLUMNS, tasks.summary).order_by(tasks.id.desc()).limit(call.limit)
+        query = select(*HEADING_COLUMNS, tasks.summary).order_by(tasks.id.desc())
         for name in ("agent", "capability", "state"):
             if (wanted := getattr(call, name)) is not None:
                 query = query.where(tasks[name] == wanted)
         if call.before is not None:
             query = query.where(tasks.id < call.before)
-        return [
-            records.TaskSummary(*heading_of(row).summary_fields(row.summary or ""))
-            for row in await self._resources.database.rows(query)
-        ]
+        everything = Action.READ in caller.role.unlimited
+        if not (caller.role.has_any(Action.READ) or caller.role.has_any(Action.APPROVE)):
+            query, everything = query.where(tasks.submitted_by == caller.name), True
+
+        def read(connection: Connection) -> list[records.TaskSummary]:
+            with connection.execute(
+                query if everything else query.add_columns(tasks.request)
+            ) as rows:
+                visible = (row for row in rows if everything or may_read(row))
+                return [
+                    records.TaskSummary(*heading_of(row).summary_fields(row.summary or ""))
+                    for row in islice(visible, call.limit)
+                ]
+
+        def may_read(row: Row[*tuple[Any, ...]]) -> bool:
+            request = permissions.unpack_request(row.request)
+            return permissions.may_read(self._resources, caller, heading_of(row), request)
+
+        return await self._resources.database.read(read)
+
+    async def _readable(self, caller: Caller, task_id: str) -> TaskRun | StoredTask:
+        task = await self._find(task_id)
+        permissions.require_read(self._resources, caller, task.heading, task.request)
+        return task
 
     async def _find(self, task_id: str) -> TaskRun | StoredTask:
         task_id = task_id.strip().lower()

@@ -64,6 +64,15 @@ class Checkpoint(Struct, omit_defaults=True):
     """The streams that are still small enough to have no artifact."""
 
 
+class Consent(Struct):
+    """How a task that needs approval stands."""
+
+    approval: records.Approval
+    digest: bytes
+    """Of the very message that `approval` shows; sealed if the task has secrets."""
+    since: float
+
+
 class Heading(Struct):
     """The small columns of a task's row."""
 
@@ -96,6 +105,7 @@ class StoredTask(Struct):
     result: Result
     events: list[records.Event]
     artifacts: list[records.Artifact]
+    consent: Consent | None
 
     def record(self) -> records.Task:
         result = self.result
@@ -110,13 +120,14 @@ class StoredTask(Struct):
             self.events,
             self.artifacts,
             result.traceback,
+            self.consent.approval if self.consent else None,
         )
 
 
 HEADING_COLUMNS = [schema.tasks.c[name] for name in Heading.__struct_fields__]
 
 
-def heading_of(row: Row[Any]) -> Heading:
+def heading_of(row: Row[*tuple[Any, ...]]) -> Heading:
     return msgspec.convert(row, Heading, from_attributes=True)
 
 
@@ -128,7 +139,8 @@ def read_tasks(connection: Connection, condition: Any) -> Sequence[tuple[StoredT
     for row in connection.execute(select(tasks).where(condition).order_by(tasks.c.id)):
         result = decode(row.result, type=Result) if row.result else Result()
         request = decode(row.request, type=Request)
-        found[row.id] = StoredTask(heading_of(row), request, result, [], []), row
+        consent = decode(row.approval, type=Consent) if row.approval else None
+        found[row.id] = StoredTask(heading_of(row), request, result, [], [], consent), row
     ids = select(tasks.c.id).where(condition)
     query = select(events).where(events.c.task_id.in_(ids)).order_by(*events.primary_key)
     for row in connection.execute(query):

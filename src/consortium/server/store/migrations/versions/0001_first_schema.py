@@ -32,6 +32,12 @@ def upgrade() -> None:
         sqlite_where=sa.text("revoked_at IS NULL"),
     )
     op.create_table(
+        "approval_rules",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("definition", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
         "artifacts",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("task_id", sa.Text(), nullable=True),
@@ -45,6 +51,12 @@ def upgrade() -> None:
     )
     op.create_index("artifacts_by_age", "artifacts", ["created_at"], unique=False)
     op.create_index("artifacts_by_task", "artifacts", ["task_id"], unique=False)
+    op.create_table(
+        "audit",
+        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("line", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("seq"),
+    )
     op.create_table(
         "events",
         sa.Column("task_id", sa.Text(), nullable=False),
@@ -64,6 +76,12 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("secret_hash"),
     )
     op.create_table(
+        "roles",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("definition", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
         "tasks",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("agent_id", sa.Text(), nullable=False),
@@ -81,6 +99,7 @@ def upgrade() -> None:
         sa.Column("summary", sa.Text(), nullable=True),
         sa.Column("request", sa.LargeBinary(), nullable=False),
         sa.Column("sealed_arguments", sa.LargeBinary(), nullable=True),
+        sa.Column("approval", sa.LargeBinary(), nullable=True),
         sa.Column("launch", sa.LargeBinary(), nullable=True),
         sa.Column("checkpoint", sa.LargeBinary(), nullable=True),
         sa.Column("result", sa.LargeBinary(), nullable=True),
@@ -95,8 +114,17 @@ def upgrade() -> None:
     op.create_index("tasks_by_state", "tasks", ["state", "id"], unique=False)
     op.create_table(
         "tokens",
+        sa.Column("id", sa.Text(), nullable=False),
         sa.Column("secret_hash", sa.Text(), nullable=False),
         sa.Column("user", sa.Text(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
-        sa.PrimaryKeyConstraint("secret_hash"),
+        sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
+        "users",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
     )

@@ -1,0 +1,74 @@
+"""The SDK's methods for users, tokens, roles, approval rules and the audit log."""
+
+from collections.abc import Sequence
+
+from consortium.client.connection import Connection
+from consortium.protocol import access, calls
+
+
+class Administration:
+    """Part of `AsyncClient`."""
+
+    _connection: Connection
+
+    async def list_users(self) -> list[access.User]:
+        return await self._connection.call(calls.ListUsers())
+
+    async def add_user(
+        self, name: str, role: str, *, ttl: float = calls.TOKEN_SECONDS
+    ) -> access.NewToken:
+        """Add a user, and return their first token."""
+        return await self._connection.call(calls.AddUser(name, role, ttl))
+
+    async def set_user_role(self, name: str, role: str) -> access.User:
+        return await self._connection.call(calls.SetUserRole(name, role))
+
+    async def remove_user(self, name: str) -> None:
+        await self._connection.call(calls.RemoveUser(name))
+
+    async def list_tokens(self, user: str | None = None) -> list[access.Token]:
+        return await self._connection.call(calls.ListTokens(user))
+
+    async def create_token(self, user: str, *, ttl: float = calls.TOKEN_SECONDS) -> access.NewToken:
+        return await self._connection.call(calls.CreateToken(user, ttl))
+
+    async def revoke_token(self, token_id: str) -> None:
+        await self._connection.call(calls.RevokeToken(token_id))
+
+    async def list_roles(self) -> list[access.Role]:
+        return await self._connection.call(calls.ListRoles())
+
+    async def save_role(
+        self, name: str, grants: Sequence[access.Grant], rights: Sequence[access.Right] = ()
+    ) -> access.Role:
+        """Add a role or replace it. Its holders have the new rights from their next call."""
+        definition = access.RoleDefinition(list(grants), list(rights))
+        return await self._connection.call(calls.SaveRole(name, definition))
+
+    async def remove_role(self, name: str) -> None:
+        await self._connection.call(calls.RemoveRole(name))
+
+    async def list_approval_rules(self) -> list[access.ApprovalRule]:
+        return await self._connection.call(calls.ListApprovalRules())
+
+    async def save_approval_rule(self, rule: access.ApprovalRule) -> access.ApprovalRule:
+        return await self._connection.call(calls.SaveApprovalRule(rule))
+
+    async def remove_approval_rule(self, name: str) -> None:
+        await self._connection.call(calls.RemoveApprovalRule(name))
+
+    async def read_audit(
+        self,
+        *,
+        after: int = 0,
+        before: int | None = None,
+        limit: int = 1000,
+        newest_first: bool = False,
+        actor: str | None = None,
+        action: str | None = None,
+        agent: str | None = None,
+        task_id: str | None = None,
+    ) -> list[str]:
+        """One page of JSON lines, exactly as they were hashed."""
+        call = calls.ReadAudit(after, before, limit, newest_first, actor, action, agent, task_id)
+        return await self._connection.call(call)

@@ -1,0 +1,85 @@
+"""The audit log. A record goes into the same commit as the act that it records."""
+
+import time
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, delete, func, select
+
+from consortium.protocol import calls
+from consortium.protocol.audit import PRUNED
+from consortium.protocol.limits import MIB
+from consortium.server.store import schema, statements
+from consortium.server.store.database import Database
+from consortium.server.store.times import moment
+from consortium.server.store.writer import Change
+
+SERVER = "(server)"
+"""The actor of what nobody asked for. No user can have this name."""
+_PAGE_BYTES = 8 * MIB
+_PRUNED_AT_ONCE = 2000
+
+_encode = msgspec.json.Encoder().encode
+
+
+class _Dated(msgspec.Struct):
+    time: datetime
+
+
+def entry(actor: str, action: str, **details: Any) -> Change:
+    record = {"time": moment(time.time()), "actor": actor, "action": action, **details}
+    return statements.APPEND_AUDIT, {"record": _encode(record).decode()}
+
+
+def denial(actor: str, call: calls.Call[Any], error: Exception) -> Change:
+    """The call's arguments are left out, since they may hold secrets."""
+    return entry(actor, "access.denied", call=type(call).__name__, reason=str(error))
+
+
+async def read_lines(database: Database, call: calls.ReadAudit) -> list[str]:
+    """The lines as they are stored, so that their reader can check them."""
+    table = schema.audit.c
+    query = select(table.line).order_by(table.seq.desc() if call.newest_first else table.seq)
+    query = query.where(table.seq > call.after).limit(call.limit)
+    if call.before is not None:
+        query = query.where(table.seq < call.before)
+    for name, wanted in (("actor", call.actor), ("task", call.task_id), ("agent", call.agent)):
+        if wanted is not None:
+            query = query.where(func.json_extract(table.line, f"$.{name}") == wanted)
+    if call.action is not None:
+        action = func.json_extract(table.line, "$.action")
+        query = query.where(action.startswith(call.action, autoescape=True))
+
+    def read(connection: Connection) -> list[str]:
+        lines, size = [], 0
+        with connection.scalars(query) as found:
+            for line in found:
+                lines.append(line)
+                if (size := size + len(line)) > _PAGE_BYTES:
+                    break
+        return lines
+
+    return await database.read(read)
+
+
+async def prune(database: Database, before: float) -> None:
+    """Drop the records from before that time, leaving word of it in the chain."""
+    table, cutoff = schema.audit.c, moment(before)
+
+    def last_expired(connection: Connection) -> int:
+        last = 0
+        with connection.execute(select(table.seq, table.line).order_by(table.seq)) as rows:
+            for seq, line in rows:
+                if msgspec.json.decode(line, type=_Dated).time >= cutoff:
+                    break
+                last = seq
+        return last
+
+    if not (through := await database.read(last_expired)):
+        return
+    await database.writer.commit(entry(SERVER, PRUNED, through=through))
+    oldest = select(table.seq).where(table.seq <= through).order_by(table.seq)
+    step = delete(schema.audit).where(table.seq.in_(oldest.limit(_PRUNED_AT_ONCE)))
+    while await database.writer.transact(lambda connection: connection.execute(step).rowcount):
+        pass

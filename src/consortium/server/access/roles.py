@@ -1,0 +1,87 @@
+"""What a role allows. Whatever no grant or right names is denied."""
+
+from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from consortium.errors import InvalidRequestError
+from consortium.protocol.access import Action, Grant, Right, Role, RoleDefinition
+from consortium.server.access.patterns import admits
+from consortium.server.fleet.targets import Labelled, Target
+
+Arguments = Callable[[], Mapping[str, Any]]
+"""Gives a task's arguments that differ from their defaults. Few grants need to look."""
+
+
+class Powers:
+    def __init__(self, name: str, definition: RoleDefinition) -> None:
+        self.name = name
+        self.definition = definition
+        self.rights = frozenset(definition.rights)
+        self._grants = [(grant, Target(grant.target)) for grant in definition.grants]
+        self.unlimited = {
+            action
+            for grant in definition.grants
+            if "*" in grant.capabilities and grant.target == "*" and grant.arguments is None
+            for action in grant.actions
+        }
+        """The actions that need no look at the task."""
+
+    def record(self) -> Role:
+        definition = self.definition
+        return Role(self.name, definition.grants, definition.rights, self.name in STOCK)
+
+    def has_any(self, action: Action) -> bool:
+        return any(action in grant.actions for grant in self.definition.grants)
+
+    def objection(
+        self, action: Action, capability: str, agent: Labelled | None, arguments: Arguments
+    ) -> str | None:
+        """None if a grant covers the task. An agent that is gone has no labels to match."""
+        if action in self.unlimited:
+            return None
+        reason = "no grant covers that capability"
+        for grant, target in self._grants:
+            if action not in grant.actions or not _names(grant, capability):
+                continue
+            if not (target.matches(agent) if agent else grant.target == "*"):
+                reason = "no grant for that capability covers that agent"
+            elif (refused := _refused_argument(grant, arguments)) is not None:
+                reason = f"its grant does not admit that value of {refused!r}"
+            else:
+                return None
+        return reason
+
+
+def _names(grant: Grant, capability: str) -> bool:
+    return any(fnmatchcase(capability, pattern) for pattern in grant.capabilities)
+
+
+def _refused_argument(grant: Grant, arguments: Arguments) -> str | None:
+    if grant.arguments is None:
+        return None
+    given = arguments()
+    for name, value in given.items():
+        if name not in grant.arguments or not admits(grant.arguments[name], value):
+            return name
+    return None
+
+
+def check_not_stock(name: str) -> None:
+    if name in STOCK:
+        raise InvalidRequestError(f"{name} is a stock role, and stays as it is.")
+
+
+def _stock(name: str, actions: list[Action], rights: list[Right]) -> Powers:
+    return Powers(name, RoleDefinition([Grant(actions, ["*"])], rights))
+
+
+STOCK = {
+    role.name: role
+    for role in (
+        _stock("viewer", [Action.READ], []),
+        _stock("operator", list(Action), []),
+        _stock("admin", list(Action), list(Right)),
+    )
+}
+POWERLESS = Powers("(none)", RoleDefinition())

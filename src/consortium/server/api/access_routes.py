@@ -1,0 +1,108 @@
+"""The REST routes for users, tokens, roles, approval rules and the audit log."""
+
+import msgspec
+from litestar import Response, delete, get, patch, post, put
+from litestar.params import FromPath, FromQuery
+
+from consortium.protocol import access, calls
+from consortium.server.api.bridge import Http, perform
+
+
+class NewUser(msgspec.Struct, forbid_unknown_fields=True):
+    name: access.Name
+    role: calls.Text
+    ttl: calls.Seconds = calls.TOKEN_SECONDS
+
+
+class UserChange(msgspec.Struct, forbid_unknown_fields=True):
+    role: calls.Text
+
+
+class TokenRequest(msgspec.Struct, forbid_unknown_fields=True):
+    user: calls.Text
+    ttl: calls.Seconds = calls.TOKEN_SECONDS
+
+
+@get("/users")
+async def list_users(request: Http) -> list[access.User]:
+    return await perform(request, calls.ListUsers)
+
+
+@post("/users")
+async def add_user(request: Http, data: NewUser) -> access.NewToken:
+    """Add a user, and return their first token."""
+    return await perform(request, calls.AddUser, **msgspec.structs.asdict(data))
+
+
+@patch("/users/{name:str}")
+async def change_user(request: Http, name: FromPath[str], data: UserChange) -> access.User:
+    return await perform(request, calls.SetUserRole, name=name, role=data.role)
+
+
+@delete("/users/{name:str}")
+async def remove_user(request: Http, name: FromPath[str]) -> None:
+    """Also revokes their tokens, and cancels their tasks that have not started."""
+    await perform(request, calls.RemoveUser, name=name)
+
+
+@get("/tokens")
+async def list_tokens(request: Http, user: FromQuery[str | None] = None) -> list[access.Token]:
+    return await perform(request, calls.ListTokens, user=user)
+
+
+@post("/tokens")
+async def create_token(request: Http, data: TokenRequest) -> access.NewToken:
+    return await perform(request, calls.CreateToken, **msgspec.structs.asdict(data))
+
+
+@delete("/tokens/{token_id:str}")
+async def revoke_token(request: Http, token_id: FromPath[str]) -> None:
+    """Also ends whatever is open under it."""
+    await perform(request, calls.RevokeToken, token_id=token_id)
+
+
+@get("/roles")
+async def list_roles(request: Http) -> list[access.Role]:
+    return await perform(request, calls.ListRoles)
+
+
+@put("/roles/{name:str}")
+async def save_role(request: Http, name: FromPath[str], data: access.RoleDefinition) -> access.Role:
+    return await perform(request, calls.SaveRole, name=name, definition=data)
+
+
+@delete("/roles/{name:str}")
+async def remove_role(request: Http, name: FromPath[str]) -> None:
+    await perform(request, calls.RemoveRole, name=name)
+
+
+@get("/approval-rules")
+async def list_rules(request: Http) -> list[access.ApprovalRule]:
+    return await perform(request, calls.ListApprovalRules)
+
+
+@post("/approval-rules")
+async def save_rule(request: Http, data: access.ApprovalRule) -> access.ApprovalRule:
+    """Add a rule, or replace the one of that name."""
+    return await perform(request, calls.SaveApprovalRule, rule=data)
+
+
+@delete("/approval-rules/{name:str}")
+async def remove_rule(request: Http, name: FromPath[str]) -> None:
+    await perform(request, calls.RemoveApprovalRule, name=name)
+
+
+@get("/audit", media_type="application/x-ndjson")
+async def read_audit(
+    request: Http,
+    after: FromQuery[int] = 0,
+    limit: FromQuery[int] = 1000,
+    actor: FromQuery[str | None] = None,
+    action: FromQuery[str | None] = None,
+    agent: FromQuery[str | None] = None,
+    task_id: FromQuery[str | None] = None,
+) -> Response[str]:
+    """Records as JSON lines, oldest first. For the next page, pass the last `seq` as `after`."""
+    filters = {"actor": actor, "action": action, "agent": agent, "task_id": task_id}
+    lines = await perform(request, calls.ReadAudit, after=after, limit=limit, **filters)
+    return Response("".join(f"{line}\n" for line in lines), media_type="application/x-ndjson")

@@ -1,0 +1,62 @@
+"""The calls about artifacts."""
+
+from consortium.errors import ConflictError, PermissionDeniedError
+from consortium.protocol import calls
+from consortium.protocol.access import Action, Right
+from consortium.protocol.records import Artifact
+from consortium.server.access import audit
+from consortium.server.access.caller import Caller
+from consortium.server.artifacts.uploads import Uploads
+from consortium.server.tasks.dispatcher import Dispatcher
+from consortium.server.tasks.permissions import may_read_artifact, readable_artifact, require_right
+from consortium.server.tasks.resources import Resources
+
+
+class ArtifactOperations:
+    def __init__(self, resources: Resources, uploads: Uploads, dispatcher: Dispatcher) -> None:
+        self._resources = resources
+        self._artifacts = resources.artifacts
+        self._uploads = uploads
+        self._dispatcher = dispatcher
+
+    async def select(self, caller: Caller, call: calls.ListArtifacts) -> list[Artifact]:
+        visible: list[Artifact] = []
+        page: list[Artifact] = []
+        while len(visible) < call.limit and (
+            page := await self._artifacts.list(call.task_id, call.limit, page[-1] if page else None)
+        ):
+            visible += [
+                one for one in page if await may_read_artifact(self._resources, caller, one)
+            ]
+        return visible[: call.limit]
+
+    async def get(self, caller: Caller, call: calls.GetArtifact) -> Artifact:
+        return await readable_artifact(self._resources, caller, call.artifact_id)
+
+    async def read(self, caller: Caller, call: calls.ReadArtifact) -> bytes:
+        await readable_artifact(self._resources, caller, call.artifact_id)
+        return await self._artifacts.read(call.artifact_id, call.offset, call.size)
+
+    async def create(self, caller: Caller, call: calls.CreateArtifact) -> Artifact:
+        if not caller.role.has_any(Action.RUN):
+            raise PermissionDeniedError(f"{caller.name} may run nothing, and so may not upload.")
+        return await self._uploads.create(caller.name, call.name, call.key)
+
+    async def append(self, caller: Caller, call: calls.AppendArtifact) -> None:
+        await self._uploads.append(caller.name, call.artifact_id, call.offset, call.data)
+
+    async def finish(self, caller: Caller, call: calls.FinishArtifact) -> Artifact:
+        if call.artifact_id not in self._artifacts.growing:
+            await readable_artifact(self._resources, caller, call.artifact_id)
+        return await self._uploads.finish(caller.name, call.artifact_id, call.digest)
+
+    async def delete(self, caller: Caller, call: calls.DeleteArtifact) -> None:
+        record = await self._artifacts.get(call.artifact_id)
+        if record.owner != caller.name:
+            require_right(caller, Right.ADMINISTER)
+        if record.task_id in self._dispatcher.runs:
+            raise ConflictError("The artifact's task is still running. Cancel that first.")
+        details = {"artifact": record.id, "name": record.name, "digest": record.digest}
+        deleted = audit.entry(caller.name, "artifact.deleted", task=record.task_id, **details)
+        self._resources.database.writer.write(*deleted)
+        await self._artifacts.delete(record)

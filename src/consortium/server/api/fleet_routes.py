@@ -1,0 +1,81 @@
+"""The REST routes for the server, its agents and its capabilities."""
+
+import msgspec
+from litestar import delete, get, patch, post
+from litestar.params import FromPath, FromQuery
+
+from consortium.protocol import calls, records
+from consortium.server.api.bridge import Http, perform
+
+
+class NewInvite(msgspec.Struct, forbid_unknown_fields=True):
+    labels: dict[str, str] = {}
+    uses: int = 1
+    ttl: calls.Seconds = 3600
+    replace: calls.Text | None = None
+
+
+@get("/server")
+async def get_server(request: Http) -> records.ServerInfo:
+    """The server's version, who the caller is, and the capability files that did not load."""
+    return await perform(request, calls.GetServerInfo)
+
+
+@get("/agents")
+async def list_agents(request: Http, target: FromQuery[str | None] = None) -> list[records.Agent]:
+    """All agents by name, or those that a target matches."""
+    return await perform(request, calls.ListAgents, target=target)
+
+
+@get("/agents/{name:str}")
+async def get_agent(request: Http, name: FromPath[str]) -> records.Agent:
+    return await perform(request, calls.GetAgent, name=name)
+
+
+@patch("/agents/{name:str}/labels")
+async def label_agent(
+    request: Http, name: FromPath[str], data: dict[str, str | None]
+) -> records.Agent:
+    """Set labels. A null value removes one."""
+    kept = {key: value for key, value in data.items() if value is not None}
+    removed = [key for key in data if key not in kept]
+    return await perform(request, calls.LabelAgent, name=name, set=kept, remove=removed)
+
+
+@delete("/agents/{name:str}")
+async def revoke_agent(request: Http, name: FromPath[str]) -> None:
+    """Drop the agent's link and refuse its certificate from now on."""
+    await perform(request, calls.RevokeAgent, name=name)
+
+
+@post("/invites")
+async def create_invite(request: Http, data: NewInvite) -> records.Invite:
+    return await perform(request, calls.CreateInvite, **msgspec.structs.asdict(data))
+
+
+@get("/ca")
+async def get_ca(request: Http) -> records.Authorities:
+    """The CA and, during a rotation, the old one with the agents that still depend on it."""
+    return await perform(request, calls.GetCa)
+
+
+@post("/ca/rotate", status_code=200)
+async def rotate_ca(request: Http) -> records.Authorities:
+    """Make a new CA. Each agent moves to it as soon as it is online."""
+    return await perform(request, calls.RotateCa)
+
+
+@post("/ca/retire", status_code=200)
+async def retire_ca(request: Http, force: FromQuery[bool] = False) -> records.Authorities:
+    """End trust in the old CA. Without `force`, it is refused while agents depend on that."""
+    return await perform(request, calls.RetireCa, force=force)
+
+
+@get("/capabilities")
+async def list_capabilities(request: Http) -> list[records.Capability]:
+    return await perform(request, calls.ListCapabilities)
+
+
+@get("/capabilities/{name:str}")
+async def get_capability(request: Http, name: FromPath[str]) -> records.Capability:
+    return await perform(request, calls.GetCapability, name=name)

@@ -1,0 +1,44 @@
+"""The calls about users, tokens, roles and rules that are more than a change to the directory."""
+
+from consortium.protocol import access, calls
+from consortium.protocol.access import Right
+from consortium.server.access.caller import Caller
+from consortium.server.tasks.permissions import require_right
+from consortium.server.tasks.resources import Resources
+from consortium.server.tasks.service import Tasks
+
+
+class UserOperations:
+    def __init__(self, resources: Resources, tasks: Tasks) -> None:
+        self._directory = resources.directory
+        self._tokens = resources.directory.tokens
+        self._writer = resources.database.writer
+        self._tasks = tasks
+
+    async def list_users(self, *_: object) -> list[access.User]:
+        return [user.record() for _, user in sorted(self._directory.users.items())]
+
+    async def remove_user(self, caller: Caller, call: calls.RemoveUser) -> None:
+        await self._directory.remove_user(caller, call.name)
+        self._tasks.withdraw_unstarted(call.name)
+
+    async def list_roles(self, *_: object) -> list[access.Role]:
+        return [role.record() for role in self._directory.roles.values()]
+
+    async def list_rules(self, *_: object) -> list[access.ApprovalRule]:
+        return [rule for rule, _ in self._directory.rules.values()]
+
+    async def list_tokens(self, caller: Caller, call: calls.ListTokens) -> list[access.Token]:
+        """Everyone's to an admin; to anyone else, their own."""
+        everyone = call.user is None and Right.ADMINISTER in caller.role.rights
+        user = None if everyone else call.user or caller.name
+        if user != caller.name:
+            require_right(caller, Right.ADMINISTER)
+        return [session.record() for session in self._tokens.of(user)]
+
+    async def revoke_token(self, caller: Caller, call: calls.RevokeToken) -> None:
+        session = self._tokens.get(call.token_id)
+        if session.caller is not caller:
+            require_right(caller, Right.ADMINISTER)
+        self._tokens.revoke(caller.name, session)
+        await self._writer.synced()

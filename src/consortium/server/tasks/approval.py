@@ -1,0 +1,120 @@
+"""A task that waits for a second person, and what that person is shown."""
+
+import hashlib
+import time
+from typing import TYPE_CHECKING
+
+from consortium.errors import ConflictError, PermissionDeniedError
+from consortium.protocol import records
+from consortium.protocol.access import Action
+from consortium.protocol.data import decode_data, mask
+from consortium.protocol.states import TaskState
+from consortium.server.access import audit
+from consortium.server.access.caller import Caller
+from consortium.server.store import statements
+from consortium.server.tasks import permissions
+from consortium.server.tasks.stored import Consent, pack
+
+if TYPE_CHECKING:
+    from consortium.server.tasks.run import TaskRun
+
+Message = tuple[str, bytes, bytes, bytes | None]
+"""A launch's command, arguments, data and payload."""
+
+
+def shown(run: "TaskRun", message: Message) -> records.LaunchMessage:
+    """The message as approvers and auditors see it, with secrets masked."""
+    command, arguments, data, payload = message
+    return records.LaunchMessage(
+        command,
+        mask(decode_data(arguments), run.secrets),
+        mask(decode_data(data), run.secrets),
+        len(payload or b""),
+        hashlib.sha256(payload).hexdigest() if payload and not run.secrets else None,
+    )
+
+
+def ask_first(run: "TaskRun", rule: str) -> Consent:
+    cls = run.offering.cls
+    submitted = cls.name, run.arguments, b"", None
+    interactive = bool(cls.takes_input(decode_data(run.arguments)))
+    approval = records.Approval(rule, 1, shown(run, submitted), interactive)
+    return Consent(approval, run.seal(_digest(submitted)), time.time())
+
+
+def covers(run: "TaskRun", consent: Consent, message: Message) -> bool:
+    return run.unseal(consent.digest) == _digest(message)
+
+
+def ask_again(run: "TaskRun", consent: Consent, message: Message) -> None:
+    """`on_launch` changed the message, so the approval no longer covers it."""
+    before = consent.approval
+    after = records.Approval(
+        before.rule, before.revision + 1, shown(run, message), before.interactive
+    )
+    asked = Consent(after, run.seal(_digest(message)), time.time())
+    _store(run, asked, TaskState.AWAITING_APPROVAL, audit.SERVER, "task.changed")
+
+
+async def decide(run: "TaskRun", caller: Caller, revision: int | None, reason: str) -> None:
+    """Approve that revision of the message; or, with none, deny the task."""
+    heading, consent, resources = run.heading, run.consent, run.resources
+    permissions.require(
+        resources, caller, Action.APPROVE, heading.capability, heading.agent, run.request
+    )
+    if revision is not None and caller.name == heading.submitted_by:
+        raise PermissionDeniedError(
+            "A task needs a second person: its submitter cannot approve it."
+        )
+    if consent and (consent.approval.revision, consent.approval.approved_by) == (
+        revision,
+        caller.name,
+    ):
+        return  # A repeat of the call.
+    if consent is None or consent.approval.approved_by or run.concluding or run.stop:
+        raise ConflictError(f"Task {heading.id} is not awaiting approval.")
+    writer = resources.database.writer
+    if revision is None:
+        writer.write(*audit.entry(caller.name, "task.refused", task=heading.id, reason=reason))
+        run.abandon(TaskState.DENIED, f"Denied by {caller.name}{f': {reason}' if reason else '.'}")
+        await run.wait()
+        return
+    if revision != consent.approval.revision:
+        raise ConflictError(
+            f"The message of task {heading.id} is at revision {consent.approval.revision}, not "
+            f"{revision}. Read it again, then approve that."
+        )
+    if any(
+        key.encode() in run.arguments
+        for key, each in resources.artifacts.growing.items()
+        if each.open
+    ):
+        raise ConflictError("The task names an artifact that is still being written. Wait for it.")
+    approval = consent.approval
+    approved = records.Approval(
+        approval.rule, revision, approval.message, approval.interactive, caller.name
+    )
+    _store(
+        run,
+        Consent(approved, consent.digest, time.time()),
+        TaskState.QUEUED,
+        caller.name,
+        "task.approved",
+    )
+    await writer.synced()
+
+
+def _store(run: "TaskRun", consent: Consent, state: TaskState, actor: str, action: str) -> None:
+    heading, writer = run.heading, run.resources.database.writer
+    run.consent = consent
+    row = {"where": heading.id, "state": state.value, "approval": pack(consent)}
+    writer.write(statements.ASK_APPROVAL, row)
+    writer.write(
+        *audit.entry(actor, action, task=heading.id, agent=heading.agent, approval=consent.approval)
+    )
+    writer.after_commit(lambda: run.wait_in(state))
+
+
+def _digest(message: Message) -> bytes:
+    command, arguments, data, payload = message
+    return hashlib.sha256(pack([command, arguments, data, payload or b""])).digest()
