@@ -15,6 +15,7 @@ from consortium.agent.identity import (
     RECORD_FILE,
     REJOIN_FOLDER,
     Identity,
+    is_enrolled,
     save_identity,
     signing_request,
 )
@@ -90,7 +91,9 @@ async def rejoin(old: Identity, invite: Invite, proxy: str | None = None) -> Ide
     """Enrol anew, with a new key, in the place of `old`. An agent that runs there takes it up."""
     staging = old.folder / REJOIN_FOLDER
     with lock_folder(staging, "enrolment"):
-        await enrol(staging, invite, old.name, proxy or old.proxy)
+        # An earlier try may have spent the invite, and been cut short after that.
+        if not is_enrolled(staging) or Identity.load(staging).agent_id == old.agent_id:
+            await enrol(staging, invite, old.name, proxy or old.proxy)
         with explained(f"read {staging}"):
             # The record goes last. Until then the same invite still matches, and can be run again.
             for name in (KEY_FILE, RECORD_FILE):
