@@ -1,13 +1,23 @@
-"""The options that `server` and `up` share."""
+"""The options that the commands of the server's machine share."""
 
 import click
 
 from consortium.server.settings import DEFAULT_AGENT_LISTEN, DEFAULT_LISTEN
 from consortium.support.addresses import parse_address
 from consortium.support.command_line import FOLDER, Parsed
+from consortium.support.folders import default_server_folder
 
 ADDRESS = Parsed("host:port", parse_address)
 
+data_option = click.option(
+    "--data",
+    type=FOLDER,
+    default=default_server_folder,
+    help="The server's folder. Default: consortium/server in the user's data folder.",
+)
+artifacts_option = click.option(
+    "--artifacts", metavar="URL", help="Keep artifacts at a file:// URL, not in --data."
+)
 listen_option = click.option(
     "--listen",
     type=ADDRESS,

@@ -16,8 +16,8 @@ from consortium.client import AsyncClient
 from consortium.errors import ConflictError
 from consortium.protocol.invites import Invite
 from consortium.server.access.authority import trusts
-from consortium.server.app import KEYS_FOLDER, Server
-from consortium.server.settings import ServerSettings
+from consortium.server.app import Server
+from consortium.server.settings import KEYS_FOLDER, ServerSettings
 
 AGENT_NAME = "local"
 _ONLINE_SECONDS = 15
