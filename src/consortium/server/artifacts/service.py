@@ -17,6 +17,7 @@ from consortium.server.artifacts.store import ArtifactStore
 from consortium.server.store import schema, statements
 from consortium.server.store.database import Database
 from consortium.server.store.times import moment
+from consortium.server.store.writer import RETRY_SECONDS
 from consortium.support.files import explained
 
 CHUNK = 1 * MIB
@@ -127,8 +128,23 @@ class Artifacts:
         if artifact := self.growing.get(record.id):
             await artifact.close(complete=False)
             record = artifact.record
+        # One removal for all who ask meanwhile, and it outlasts a caller that gives up.
+        if (removal := self._removals.get(record.id)) is None:
+            removal = self._removals[record.id] = asyncio.create_task(self._remove(record))
+            removal.add_done_callback(lambda _: self._removals.pop(record.id))
+        await asyncio.shield(removal)
+
+    async def _remove(self, record: Artifact) -> None:
+        query = select(schema.artifacts.c.id).where(schema.artifacts.c.id == record.id)
+        if record.id not in self.growing and not await self._database.rows(query):
+            return
         self.unlist(record.id)
-        await self._database.writer.synced()
+        try:
+            await asyncio.wait_for(self._database.writer.synced(), RETRY_SECONDS)
+        except TimeoutError:
+            # On a disk with no room even for that commit, the bytes have to go first.
+            await asyncio.to_thread(self.shelves.store.delete, record.id)
+            await self._database.writer.synced()
         await self.forget(record)
 
     def unlist(self, artifact_id: str) -> None:
