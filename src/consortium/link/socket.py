@@ -19,6 +19,9 @@ HEARTBEAT_SECONDS = 10.0
 """A silent peer is pinged after this long, and dropped after as long again."""
 CONNECT_SECONDS = 10.0
 ERROR_HEADER = "Consortium-Error"
+# Of a heartbeat. On a slow link a ping waits too long behind a transfer to be answered in time,
+# so each end also says unasked that it is there.
+_PULSE_SHARE = 0.8
 _FULL_FRAME = 64 * KIB
 _LINGER_SECONDS = 0.02
 # Kept small so that a ping waits behind little of a transfer.
@@ -35,6 +38,7 @@ class HandshakeClosedError(UnreachableError):
 
 class MessageSocket(WSListener):
     decoder: ClassVar[FrameDecoder]
+    heartbeat = HEARTBEAT_SECONDS
 
     def __init__(self) -> None:
         self.transport: WSTransport | None = None
@@ -105,6 +109,7 @@ class MessageSocket(WSListener):
         if option := getattr(socket, "TCP_NOTSENT_LOWAT", None):
             tcp = transport.underlying_transport.get_extra_info("socket")
             tcp.setsockopt(socket.IPPROTO_TCP, option, _UNSENT_BYTES)
+        self._pulse_later()
         self.on_open()
 
     def on_ws_frame(self, transport: WSTransport, frame: WSFrame) -> None:
@@ -118,6 +123,8 @@ class MessageSocket(WSListener):
                 if frame.get_close_code() in _FAULTS:
                     self.fault = frame.get_close_message().decode("ascii", "replace")
                 self.abort()
+            elif frame.msg_type == WSMsgType.PING:
+                self._pong(frame.get_payload_as_bytes())
             elif frame.msg_type != WSMsgType.PONG:
                 raise ProtocolError("a message is malformed: it is not one whole binary frame")
         except ProtocolError as error:
@@ -126,6 +133,7 @@ class MessageSocket(WSListener):
     def on_ws_disconnected(self, transport: WSTransport) -> None:
         if self.transport is not None:
             self.transport = None
+            self._pulse_timer.cancel()
             self._blocked.clear()
             sent = transport.close_handshake.sent if transport.close_handshake else None
             if sent and sent.code in _FAULTS:
@@ -139,6 +147,18 @@ class MessageSocket(WSListener):
         self.congested = False
         # Later, since this may be called from within a write.
         self._loop.call_soon(self._serve_blocked)
+
+    def _pulse_later(self) -> None:
+        self._pulse_timer = self._loop.call_later(_PULSE_SHARE * self.heartbeat, self._pulse)
+
+    def _pulse(self) -> None:
+        self._pulse_later()
+        self._pong(b"")
+
+    def _pong(self, payload: bytes) -> None:
+        # Not to a peer that reads nothing, whose pings would else fill our memory.
+        if self.transport and not self.congested:
+            self.transport.send_pong(payload)
 
     def _serve_blocked(self) -> None:
         while self._blocked and not self.congested:
@@ -154,6 +174,7 @@ class MessageSocket(WSListener):
 def heartbeat_options(seconds: float = HEARTBEAT_SECONDS) -> dict[str, Any]:
     return {
         "enable_auto_ping": True,
+        "enable_auto_pong": False,
         "auto_ping_idle_timeout": seconds,
         "auto_ping_reply_timeout": seconds,
     }
@@ -173,6 +194,7 @@ async def dial(
     **options: Any,
 ) -> S:
     """Connect, or raise the server's own refusal or an UnreachableError that names the cause."""
+    listener.heartbeat = heartbeat
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
             _, connected = await picows.ws_connect(

@@ -48,6 +48,7 @@ class AgentLink(MessageSocket):
         self, dispatcher: Dispatcher, links: set[MessageSocket], renewals: Renewals
     ) -> None:
         super().__init__()
+        self.heartbeat = dispatcher.resources.limits.heartbeat
         self._dispatcher = dispatcher
         self._roster = dispatcher.resources.roster
         self._links = links
