@@ -226,6 +226,7 @@ class SetUserRole(Call[access.User]):
 
 
 class RemoveUser(Call[None]):
+    removes = True
     name: Text
 
 
@@ -239,6 +240,7 @@ class CreateToken(Call[access.NewToken]):
 
 
 class RevokeToken(Call[None]):
+    removes = True
     token_id: Text
 
 
@@ -252,6 +254,7 @@ class SaveRole(Call[access.Role]):
 
 
 class RemoveRole(Call[None]):
+    removes = True
     name: Text
 
 
@@ -264,6 +267,7 @@ class SaveApprovalRule(Call[access.ApprovalRule]):
 
 
 class RemoveApprovalRule(Call[None]):
+    removes = True
     name: Text
 
 
