@@ -187,15 +187,16 @@ class Fleet:
         self.server = ServerProcess(self, folder, command)
         return self.start(self.server)
 
-    def add_agent(self, name, allow=(), handlers=None, labels=None, args=()):
+    def add_agent(self, name, allow=(), handlers=None, labels=None, args=(), proxy=None):
         """Enrol and start an agent, and wait until it is online. `args` go to `start`."""
         if self.server is None:
             self.start_server()
         folder = self.folder / "agents" / name
         folder.parent.mkdir(exist_ok=True)
         token = self.client().create_invite(labels=labels).token
-        allowing = ["--allow", ",".join(allow)] if allow else []
-        enrolled = self.agent_cli("enroll", token, "--data", folder, "--name", name, *allowing)
+        options = ["--allow", ",".join(allow)] if allow else []
+        options += ["--proxy", f"http://{proxy.address}"] if proxy else []
+        enrolled = self.agent_cli("enroll", token, "--data", folder, "--name", name, *options)
         assert enrolled.returncode == 0, enrolled.stderr.decode()
         loading = ["--handlers", handlers] if handlers else []
         command = [SCRIPTS / "consortium-agent", "start", "--data", folder, *loading, *args]
