@@ -11,7 +11,7 @@ from litestar.response import Stream
 
 from consortium.protocol import calls, records
 from consortium.protocol.limits import MIB
-from consortium.server.api.bridge import BYTES, Http, perform
+from consortium.server.api.bridge import BYTES, Http, begun, perform
 
 _RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})")
 
@@ -73,7 +73,7 @@ async def read_artifact(
         )
         for at in range(start, stop, MIB)
     )
-    return Stream(chunks, status_code=status, headers=headers, media_type=BYTES)
+    return Stream(await begun(chunks), status_code=status, headers=headers, media_type=BYTES)
 
 
 @delete("/artifacts/{artifact_id:str}")

@@ -1,6 +1,7 @@
 """From an HTTP request to a call."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from typing import Any, TypeVar
 
 import msgspec
@@ -31,3 +32,16 @@ async def perform(request: Http, kind: type[calls.Call[T]], **fields: Any) -> T:
     finally:
         session.streams.discard(waiting.cancel)
     return result
+
+
+async def begun(items: AsyncIterator[T]) -> AsyncIterator[T]:
+    """Take the first item now, while a refusal can still be the response's status."""
+    first = await anext(items, None)
+
+    async def all_items() -> AsyncIterator[T]:
+        if first is not None:
+            yield first
+        async for item in items:
+            yield item
+
+    return all_items()

@@ -14,7 +14,7 @@ from consortium.protocol.calls import Call, Reply, Request
 from consortium.protocol.data import clean_text
 from consortium.protocol.frames import FrameDecoder
 from consortium.server.access.caller import Session
-from consortium.server.api.operations import Api
+from consortium.server.api.operations import MAX_ERROR, Api
 
 MAX_CALLS = 50_000
 
@@ -90,4 +90,4 @@ class ClientSocket(MessageSocket):
         self._calls.pop(call_id, None)
 
     def _refuse(self, call_id: int, error: ConsortiumError) -> None:
-        self.send(Reply(call_id, error.code, clean_text(str(error)[:4000])))
+        self.send(Reply(call_id, error.code, clean_text(str(error)[:MAX_ERROR])))

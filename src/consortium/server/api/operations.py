@@ -23,6 +23,9 @@ from consortium.server.tasks.permissions import require_right
 from consortium.server.tasks.resources import Resources
 from consortium.server.tasks.service import Tasks
 
+MAX_ERROR = 4000
+"""Characters of a refusal, which may quote what the caller sent."""
+
 T = TypeVar("T")
 Operation = Callable[[Caller, Any], Awaitable[Any]]
 Operations = dict[type[calls.Call[Any]], Operation]

@@ -14,11 +14,11 @@ from litestar.openapi.spec import Components, SecurityScheme
 
 from consortium import __version__
 from consortium.errors import AuthenticationError, ConsortiumError
-from consortium.protocol.limits import MAX_FRAME
+from consortium.protocol.limits import MAX_FRAME, MIB
 from consortium.server.access.tokens import Tokens
 from consortium.server.api import access_routes, artifact_routes, fleet_routes, task_routes
 from consortium.server.api.bridge import PREFIX
-from consortium.server.api.operations import Api
+from consortium.server.api.operations import MAX_ERROR, Api
 
 _ROUTES: list[Any] = [
     value
@@ -68,6 +68,8 @@ def _error_response(request: Request[Any, Any, Any], error: Exception) -> Respon
         status, code, message = 400, "invalid", "The request is nested too deeply."
     elif isinstance(error, msgspec.ValidationError | UnicodeError):
         status, code, message = 400, "invalid", f"The request is not valid: {error}"
+    elif isinstance(error, HTTPException) and error.status_code == 413:
+        status, code, message = 413, "limit", f"A body has at most {MAX_FRAME // MIB} MiB."
     elif isinstance(error, HTTPException) and error.status_code < 500:
         status, message = error.status_code, error.detail
         code = "not_found" if status == 404 else "invalid"
@@ -76,5 +78,5 @@ def _error_response(request: Request[Any, Any, Any], error: Exception) -> Respon
     else:
         log.error("%s %r failed", request.method, request.url.path, exc_info=error)
     headers = {"WWW-Authenticate": "Bearer"} if isinstance(error, AuthenticationError) else None
-    body = {"error": code, "message": message.encode(errors="replace").decode()}
+    body = {"error": code, "message": message[:MAX_ERROR].encode(errors="replace").decode()}
     return Response(body, status_code=status, headers=headers)

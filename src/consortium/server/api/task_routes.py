@@ -11,7 +11,7 @@ from litestar.response import Stream
 from consortium.protocol import calls, records
 from consortium.protocol.limits import MIB
 from consortium.protocol.states import TaskState
-from consortium.server.api.bridge import BYTES, Http, perform
+from consortium.server.api.bridge import BYTES, Http, begun, perform
 
 
 class NewTasks(msgspec.Struct, forbid_unknown_fields=True):
@@ -79,8 +79,8 @@ async def deny_task(
 @get("/tasks/{task_id:str}/events", media_type="application/x-ndjson")
 async def follow_events(request: Http, task_id: FromPath[str], after: FromQuery[int] = 0) -> Stream:
     """A task's events as JSON lines, live until it ends. `after` skips that many."""
-    await perform(request, calls.GetTask, task_id=task_id)
-    updates = _updates(request, task_id, records.Cursor(events=max(after, 0)), 0)
+    cursor = records.Cursor(events=msgspec.convert(after, calls.Offset))
+    updates = await begun(_updates(request, task_id, cursor, 0))
     return Stream(msgspec.json.Encoder().encode_lines(each.events) async for each in updates)
 
 
@@ -92,10 +92,9 @@ async def follow_output(
     offset: FromQuery[int] = 0,
 ) -> Stream:
     """The exact bytes of one output stream, live until the task ends."""
-    await perform(request, calls.GetTask, task_id=task_id)
     cursor = records.Cursor(stdout=2**62, stderr=2**62)
-    setattr(cursor, stream, max(offset, 0))
-    updates = _updates(request, task_id, cursor, MIB)
+    setattr(cursor, stream, msgspec.convert(offset, calls.Offset))
+    updates = await begun(_updates(request, task_id, cursor, MIB))
     return Stream(output.data async for update in updates for output in update.output)
 
 

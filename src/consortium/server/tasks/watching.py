@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from consortium.errors import NotFoundError
 from consortium.protocol.records import Cursor, Output, Update
 from consortium.server.artifacts.service import Artifacts
 from consortium.server.tasks.output import STREAMS
@@ -67,7 +68,13 @@ async def _read_output(
         offset = getattr(cursor, name)
         if (wanted := min(most, size - offset)) > 0:
             if isinstance(source, str):
-                data = await artifacts.read(source, offset, wanted)
+                try:
+                    data = await artifacts.read(source, offset, wanted)
+                except NotFoundError:
+                    raise NotFoundError(
+                        f"The artifact with this task's {name} was deleted. "
+                        "Its start is still in the task's data."
+                    ) from None
             else:
                 data = bytes(source[offset : offset + wanted])
             output.append(Output(name, data))
