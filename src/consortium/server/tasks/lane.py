@@ -99,7 +99,10 @@ class Lane:
             self._absence.cancel()
             self._absence = None
         if hello.mark > self.member.last_launch:
-            self._count_launch(hello.mark)
+            self.member.last_launch = hello.mark
+            # Stored after the ends below, or a crash between the two would run those tasks again.
+            writer = self._resources.database.writer
+            writer.after_commit(lambda: self._count_launch(self.member.last_launch))
             for passenger in [*self.held, *self.waiting, *self.active]:
                 if passenger.recovered:
                     passenger.abandon(TaskState.INTERRUPTED, _RESTORED)
