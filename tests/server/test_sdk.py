@@ -1,0 +1,81 @@
+import inspect
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from consortium.client import AsyncClient, Client, Profile
+from consortium.errors import AuthenticationError, ConsortiumError, NotFoundError, UnreachableError
+from consortium.server.access.authority import Authority
+from consortium.server.settings import Certificates
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
+
+
+@pytest.fixture(scope="module")
+def profile(module_fleet):
+    module_fleet.add_agent("web1", allow=["exec"], labels={"role": "web"})
+    return Profile.load(module_fleet.profile)
+
+
+def methods(kind):
+    return {
+        name: inspect.signature(method).parameters
+        for name, method in inspect.getmembers(kind, inspect.isroutine)
+        if not name.startswith("_")
+    }
+
+
+def test_both_clients_have_the_same_methods():
+    assert methods(Client) == methods(AsyncClient)
+    assert "run" in methods(Client)
+
+
+def refusal(profile, kind, **changes):
+    with Client(replace(profile, **changes)) as client, pytest.raises(kind) as caught:
+        client.server_info()
+    assert profile.token not in str(caught.value)
+    return str(caught.value)
+
+
+def test_a_wrong_token(profile):
+    assert "token is not valid" in refusal(profile, AuthenticationError, token="wrong")
+
+
+def test_no_server(profile, module_fleet):
+    url = f"https://{module_fleet.free_address()}"
+    assert f"Cannot reach the server at {url}" in refusal(profile, UnreachableError, url=url)
+
+
+def test_the_agents_port(profile, module_fleet):
+    url = f"https://{module_fleet.agent_address}"
+    assert "This port is for agents" in refusal(profile, ConsortiumError, url=url)
+
+
+def test_a_wrong_ca(profile, tmp_path):
+    other = Authority.open(tmp_path / "keys", Certificates()).ca_path
+    assert "certificate" in refusal(profile, UnreachableError, ca=str(other))
+    assert "Cannot read the CA" in refusal(profile, ConsortiumError, ca=str(tmp_path / "none"))
+    assert "not a PEM" in refusal(profile, ConsortiumError, ca=__file__)
+
+
+def test_a_refused_call_leaves_the_client_usable(profile):
+    with Client(profile) as client:
+        with pytest.raises(NotFoundError, match="Did you mean 'ping'"):
+            client.run("web1", "pign")
+        assert client.run("web1", "ping").state == "succeeded"
+    with pytest.raises(RuntimeError, match="closed"):
+        client.server_info()
+
+
+@pytest.mark.parametrize("block", range(MANUAL.count("```text")))
+def test_the_manuals_examples_print_what_it_says(profile, module_fleet, block):
+    pattern = r"```(python|sh)\n((?:(?!```).)*)```\n\n```text\n(.*?)```"
+    language, code, printed = re.findall(pattern, MANUAL, re.DOTALL)[block]
+    env = {**module_fleet.env, "URL": profile.url, "CA": profile.ca, "TOKEN": profile.token}
+    command = [sys.executable if language == "python" else "sh", "-c", code]
+    done = subprocess.run(command, env={**env, "no_proxy": "*"}, capture_output=True, text=True)
+    assert done.stdout == printed, done.stderr
