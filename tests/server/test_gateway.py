@@ -17,6 +17,7 @@ from consortium.protocol import messages as wire
 from consortium.protocol.frames import FrameDecoder
 from consortium.protocol.invites import Invite
 from consortium.protocol.limits import FIRST_WINDOW, MAX_FRAME, MAX_PIECE, MIB
+from consortium.server.settings import Limits
 from consortium.support.tls import SERVER_NAME, client_context
 from consortium.testing import Harness
 from tests.processes import PATIENCE, async_wait_until
@@ -102,7 +103,7 @@ async def shared(tmp_path_factory):
         await scene.release.wait()
         await task.send({"from": "the honest agent"})
 
-    async with Harness([Read, Deaf], [read]) as harness:
+    async with Harness([Read, Deaf], [read], limits=Limits(stop_confirmation=0.1)) as harness:
         invite = Invite.decode((await harness.client.create_invite()).token)
         scene = Scene(harness, await enrol(tmp_path_factory.mktemp("peer"), invite, "peer"))
         yield scene
@@ -211,6 +212,16 @@ async def test_a_host_cannot_speak_of_anothers_task(scene):
     peer.send(hello())  # Its refusal shows that all before it was read.
     await peer.dropped_with()
     assert (await scene.harness.client.get_task(scene.honest.id)).state == "running"
+
+
+async def test_a_handler_whose_task_has_ended_is_told_on_each_new_link(scene):
+    peer, task, number = await scene.launch("deaf")
+    await scene.harness.client.cancel(task.id)
+    await async_wait_until(lambda: peer.transport is None)
+    for _ in range(2):
+        peer = await scene.link([wire.OpenTask(task.id, wire.Flow(number, 0, 0, 0, 0), 0)])
+        assert (await peer.expect(wire.EndOfInput)).number == number
+        assert (await peer.expect(wire.Cancel)).number == number
 
 
 async def test_pings_from_a_host_that_reads_nothing_are_not_queued_without_end(scene):

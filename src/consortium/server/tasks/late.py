@@ -9,7 +9,7 @@ import msgspec
 from consortium.errors import ConsortiumError
 from consortium.protocol.data import DataError, decode_data
 from consortium.protocol.limits import KIB
-from consortium.protocol.messages import Cancel, End, Ending, EndOfInput, Item, Message, OpenTask
+from consortium.protocol.messages import Cancel, End, Ending, Item, Message, OpenTask
 from consortium.protocol.records import EventType
 from consortium.server.artifacts.growing import GrowingArtifact
 from consortium.server.artifacts.service import derive_id
@@ -34,8 +34,8 @@ def open_late_line(lane: Lane, task: OpenTask, read: int, stop: str | None) -> C
     if task.forgotten > line.inbox.received:
         line.inbox.received = line.inbox.acked = task.forgotten
     line.confirmed, line.offered_to = True, lane.member.report.instance
+    line.late = True
     line.attach(lane.link, task.input)
-    lane.link.send(EndOfInput(number))
     if stop:
         line.stop = Ending(stop)
         lane.link.send(Cancel(number, line.stop))

@@ -15,7 +15,7 @@ from consortium.link.item_file import ItemFile
 from consortium.link.socket import MessageSocket
 from consortium.protocol.channel import Backlog, Inbox, Outbox, WindowPool
 from consortium.protocol.limits import FIRST_WINDOW, WINDOWS_HELD
-from consortium.protocol.messages import Cancel, End, Ending, Flow, Item, Launch
+from consortium.protocol.messages import Cancel, End, Ending, EndOfInput, Flow, Item, Launch
 from consortium.server.tasks.resources import Resources
 from consortium.support.display import format_size
 
@@ -39,6 +39,8 @@ class CapabilityLine(Conversation):
         self.on_end: Callable[[End], None] | None = None
         self.out_of_reach = False
         """The line was given up on, but the handler may yet have more to say."""
+        self.late = False
+        """Its task has ended, so no input will come."""
         self.halted = False
         self.taken = self.unacked_bytes = self.bytes_read = self.bytes_sent = 0
         self.unacked: deque[Item] = deque()
@@ -70,6 +72,11 @@ class CapabilityLine(Conversation):
         socket.send(self.launch)
         self.outbox.resume(Flow(self.number, 0, 0, FIRST_WINDOW, FIRST_WINDOW))
         self.attach(socket)
+
+    def attach(self, socket: MessageSocket, peer: Flow | None = None) -> None:
+        super().attach(socket, peer)
+        if self.late:
+            socket.send(EndOfInput(self.number))
 
     def as_acknowledged(self) -> Flow:
         """A position with no credit, at what the agent is known to have had."""
