@@ -1,0 +1,1 @@
+"""Real processes under mixed tasks, cut links and kills, judged by what happened on the host."""

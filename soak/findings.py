@@ -1,0 +1,35 @@
+"""What went wrong in a run, by promise."""
+
+from collections import defaultdict
+from enum import StrEnum
+
+_EXAMPLES = 5
+
+
+class Check(StrEnum):
+    TWICE = "no task started twice"
+    LOST = "no accepted task lost"
+    UNENDED = "no task left unended"
+    STATE = "each task ended as its faults allow"
+    FILES = "no file corrupt"
+    OUTPUT = "no output lost or repeated"
+    FLAT = "flat memory and descriptors"
+    CLEAN = "no crash, traceback or leftover"
+    MEANINGFUL = "enough tasks succeeded"
+
+
+class Findings:
+    def __init__(self) -> None:
+        self.failures: defaultdict[Check, list[str]] = defaultdict(list)
+
+    def require(self, check: Check, holds: object, detail: str) -> None:
+        if not holds:
+            self.failures[check].append(detail)
+
+    def lines(self) -> list[str]:
+        lines = []
+        for check in Check:
+            details = self.failures.get(check, [])
+            lines.append(f"FAILED  {check} ({len(details):,})" if details else f"ok      {check}")
+            lines += [f"          {detail}" for detail in details[:_EXAMPLES]]
+        return lines
