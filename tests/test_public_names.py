@@ -26,6 +26,7 @@ PUBLIC = {
     "consortium.client": """
         Agent Artifact AsyncClient Capability Client ConsortiumError Event EventType Invite Output
         Profile Progress Task TaskState TaskSummary Update
+        Forecast Job JobState JobSummary JobUpdate Prospect
     """,
     "consortium.testing": "Cut Harness Limits run_capability",
 }

@@ -3,6 +3,7 @@
 from consortium.client.async_client import AsyncClient
 from consortium.client.blocking import Client
 from consortium.errors import ConsortiumError
+from consortium.protocol.jobs import Forecast, Job, JobState, JobSummary, JobUpdate, Prospect
 from consortium.protocol.records import (
     Agent,
     Artifact,
@@ -28,10 +29,16 @@ __all__ = [
     "ConsortiumError",
     "Event",
     "EventType",
+    "Forecast",
     "Invite",
+    "Job",
+    "JobState",
+    "JobSummary",
+    "JobUpdate",
     "Output",
     "Profile",
     "Progress",
+    "Prospect",
     "Task",
     "TaskState",
     "TaskSummary",

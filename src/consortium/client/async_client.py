@@ -3,11 +3,12 @@
 import asyncio
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sequence
-from typing import Any, Self, TypedDict, Unpack
+from typing import Self, Unpack
 
 from consortium.client import streams
 from consortium.client.administration import Administration
 from consortium.client.connection import RECONNECT_SECONDS, Connection
+from consortium.client.jobs import Arguments, Jobs, SubmitOptions
 from consortium.protocol import calls, records
 from consortium.protocol.data import encode_data
 from consortium.protocol.limits import MIB
@@ -16,20 +17,8 @@ from consortium.protocol.states import TaskState
 from consortium.support.ids import IdSource
 from consortium.support.profile import Profile
 
-Arguments = Mapping[str, Any] | None
 
-
-class SubmitOptions(TypedDict, total=False):
-    timeout: float | None
-    """Seconds that the task may run."""
-    queue_for: float
-    """Seconds that it may wait for an agent that is offline."""
-    idempotency_key: str
-    words: Sequence[str]
-    """Further arguments as `NAME=VALUE` text, read by their declared types."""
-
-
-class AsyncClient(Administration):
+class AsyncClient(Jobs, Administration):
     """Connects at the first call. After that, calls outlast a restart of the server.
 
     A task that does not succeed is returned like any other: look at its `state`. A call that
@@ -61,35 +50,25 @@ class AsyncClient(Administration):
     async def server_info(self) -> records.ServerInfo:
         return await self._call(calls.GetServerInfo())
 
+    async def metrics(self) -> str:
+        """In Prometheus' text format."""
+        return await self._call(calls.GetMetrics())
+
     # Tasks.
 
     async def run(
         self, agent: str, capability: str, arguments: Arguments = None, **o: Unpack[SubmitOptions]
     ) -> Task:
         """Run a task on one agent, and wait for its end."""
-        return (await self._call(self._submission(agent, capability, arguments, True, True, **o)))[
-            0
-        ]
+        call = self._submission(agent, capability, arguments, True, **o)
+        return (await self._call(call))[0]
 
     async def submit(
         self, agent: str, capability: str, arguments: Arguments = None, **o: Unpack[SubmitOptions]
     ) -> Task:
         """Start a task on one agent, and return once it is stored."""
-        call = self._submission(agent, capability, arguments, True, False, **o)
+        call = self._submission(agent, capability, arguments, False, **o)
         return (await self._call(call))[0]
-
-    async def run_many(
-        self, target: str, capability: str, arguments: Arguments = None, **o: Unpack[SubmitOptions]
-    ) -> list[Task]:
-        """Run a task on each agent that `target` matches, and wait for all."""
-        # Waited for one by one, since all their results might not fit in one reply.
-        tasks = await self.submit_many(target, capability, arguments, **o)
-        return await asyncio.gather(*(self.wait(task.id) for task in tasks))
-
-    async def submit_many(
-        self, target: str, capability: str, arguments: Arguments = None, **o: Unpack[SubmitOptions]
-    ) -> list[Task]:
-        return await self._call(self._submission(target, capability, arguments, False, False, **o))
 
     async def get_task(self, task_id: str) -> Task:
         return await self._call(calls.GetTask(str(task_id)))
@@ -116,11 +95,12 @@ class AsyncClient(Administration):
         agent: str | None = None,
         capability: str | None = None,
         state: TaskState | None = None,
+        job_id: str | None = None,
         before: str | None = None,
         limit: int = 100,
     ) -> list[records.TaskSummary]:
         """Newest first. For the next page, pass the last id as `before`."""
-        return await self._call(calls.ListTasks(agent, capability, state, before, limit))
+        return await self._call(calls.ListTasks(agent, capability, state, before, limit, job_id))
 
     async def follow(self, task_id: str) -> AsyncIterator[records.Event]:
         """A task's events, from its first, until it ends."""
@@ -133,13 +113,8 @@ class AsyncClient(Administration):
 
         Only the last update has `task` set. A slow reader delays nobody else.
         """
-        cursor = records.Cursor()
-        while True:
-            update = await self._call(calls.WatchTask(str(task_id), cursor, max_output))
+        async for update in streams.watch(self._connection, str(task_id), max_output):
             yield update
-            if update.task:
-                return
-            cursor = update.cursor
 
     async def send_input(
         self, task_id: str, messages: AsyncIterable[streams.Input] | Iterable[streams.Input]
@@ -192,6 +167,10 @@ class AsyncClient(Administration):
     async def list_capabilities(self) -> list[records.Capability]:
         return await self._call(calls.ListCapabilities())
 
+    async def reload_capabilities(self) -> list[str]:
+        """Have the server read its folders again. Returns a line for each file that broke."""
+        return await self._call(calls.ReloadCapabilities())
+
     async def get_capability(self, name: str) -> records.Capability:
         return await self._call(calls.GetCapability(name))
 
@@ -239,7 +218,6 @@ class AsyncClient(Administration):
         target: str,
         capability: str,
         arguments: Arguments,
-        single: bool,
         wait: bool,
         *,
         timeout: float | None = None,
@@ -255,8 +233,8 @@ class AsyncClient(Administration):
             list(words),
             timeout,
             queue_for,
-            single,
-            wait,
+            single=True,
+            wait=wait,
             key=idempotency_key or self._keys.next(),
             first_try=not idempotency_key,
         )

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 from msgspec import Meta, Raw, Struct
 
-from consortium.protocol import access, records
+from consortium.protocol import access, jobs, records
 from consortium.protocol.limits import MIB
 from consortium.protocol.states import TaskState
 
@@ -51,6 +51,10 @@ class Call(Struct, Generic[Result], tag=True, omit_defaults=True, forbid_unknown
 
 
 class GetServerInfo(Call[records.ServerInfo]):
+    pass
+
+
+class GetMetrics(Call[str]):
     pass
 
 
@@ -106,6 +110,70 @@ class ListTasks(Call[list[records.TaskSummary]]):
     agent: Text | None = None
     capability: Text | None = None
     state: TaskState | None = None
+    before: Text | None = None
+    limit: PageSize = 100
+    job_id: Text | None = None
+
+
+class SubmitJob(Call[jobs.Job]):
+    target: Target
+    capability: Text
+    arguments: dict[str, Any] = {}
+    words: list[str] = []
+    timeout: Seconds | None = None
+    queue_for: Seconds = 0
+    key: Text | None = None
+    """Submissions with the same key, from one user, make one job."""
+    rollout: jobs.Rollout = jobs.Rollout()
+
+
+class ForecastJob(Call[list[jobs.Forecast]]):
+    job: SubmitJob
+
+
+class RetryJob(Call[jobs.Job]):
+    job_id: Text
+    failed: bool = True
+    arguments: dict[str, Any] = {}
+    """With `words`, the job's secrets."""
+    words: list[str] = []
+    key: Text | None = None
+
+
+class WaitJob(Call[jobs.Job]):
+    job_id: Text
+    timeout: Seconds | None = None
+
+
+class WatchJob(Call[jobs.JobUpdate]):
+    job_id: Text
+    cursor: Offset = 0
+    timeout: Seconds | None = None
+
+
+class ReadJobTasks(Call[list[records.Task]]):
+    job_id: Text
+    after: Text = ""
+
+
+class CancelJob(Call[jobs.Job]):
+    job_id: Text
+
+
+class ApproveJob(Call[jobs.Job]):
+    job_id: Text
+    approval_id: Text | None = None
+
+
+class DenyJob(Call[jobs.Job]):
+    job_id: Text
+    reason: Text = ""
+
+
+class ListJobs(Call[list[jobs.JobSummary]]):
+    capability: Text | None = None
+    submitted_by: Text | None = None
+    state: jobs.JobState | None = None
     before: Text | None = None
     limit: PageSize = 100
 
@@ -166,6 +234,10 @@ class RetireCa(Call[records.Authorities]):
 
 class ListCapabilities(Call[list[records.Capability]]):
     pass
+
+
+class ReloadCapabilities(Call[list[str]]):
+    """Answers with a line for each file that did not load."""
 
 
 class GetCapability(Call[records.Capability]):

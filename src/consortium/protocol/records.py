@@ -74,6 +74,7 @@ class TaskSummary(Struct):
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
+    job_id: str | None
 
 
 class Task(TaskSummary):

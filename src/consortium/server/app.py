@@ -27,6 +27,7 @@ from consortium.server.certificates.supplied import SuppliedCertificate
 from consortium.server.fleet.invites import Invites
 from consortium.server.fleet.roster import Roster
 from consortium.server.gateway.listener import Gateway
+from consortium.server.jobs.service import Jobs
 from consortium.server.retention import Sweeper
 from consortium.server.settings import (
     KEYS_FOLDER,
@@ -57,6 +58,7 @@ class Server:
     agent_address: Address
     resources: Resources
     tasks: Tasks
+    jobs: Jobs
     sweeper: Sweeper
     _supplied: SuppliedCertificate | None = None
 
@@ -98,10 +100,12 @@ class Server:
         directory = resources.directory
         uploads = Uploads(database, resources.artifacts, resources.limits.operator_absence)
         self.tasks = tasks = Tasks(resources)
+        self.jobs = jobs = Jobs(tasks)
         stack.callback(uploads.close)
         stack.push_async_callback(tasks.dispatcher.suspend)
-        for part in (directory, resources.roster, resources.artifacts, uploads, tasks):
+        for part in (directory, resources.roster, resources.artifacts, uploads, jobs, tasks):
             await part.load()
+        jobs.resume()
         self.sweeper = Sweeper(tasks.dispatcher, configuration.retention)
         tasks.dispatcher.chore(self.sweeper.run())
 
@@ -117,7 +121,9 @@ class Server:
         gateway = Gateway(tasks.dispatcher, invites, authority, renewals)
         await gateway.listen(agent_socket, serving.gateway)
         stack.callback(gateway.close)
-        api = ApiListener(Api(resources, tasks, invites, uploads, rotation), directory.tokens)
+        operations = Api(resources, tasks, jobs, invites, uploads, rotation)
+        tasks.dispatcher.chore(operations.monitoring.watch_loop())
+        api = ApiListener(operations, directory.tokens)
         await api.listen(api_socket, serving.api)
         stack.callback(api.close)
         stack.callback(setattr, resources, "stopping", True)

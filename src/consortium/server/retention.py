@@ -4,9 +4,9 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from sqlalchemy import Column, Connection, delete, func, select, tuple_
+from sqlalchemy import Column, Connection, delete, exists, func, select, tuple_
 from sqlalchemy.exc import DatabaseError
 
 from consortium.errors import ConsortiumError
@@ -16,8 +16,9 @@ from consortium.server.artifacts.service import artifact_record
 from consortium.server.orphans import sweep_artifact_files, sweep_spills
 from consortium.server.quantities import DAY
 from consortium.server.settings import Retention
-from consortium.server.store.schema import artifacts, events, invites, tasks
+from consortium.server.store.schema import artifacts, events, invites, jobs, tasks
 from consortium.server.tasks.dispatcher import Dispatcher
+from consortium.server.tasks.stored import TASK_BYTES
 from consortium.support.ids import ID_PATTERN
 
 SWEEP_SECONDS = 600
@@ -28,23 +29,13 @@ INVITE_SECONDS = 7 * DAY
 
 _PAGE = 200
 _TRANSACTION_BYTES = 1 * MIB
-# About what a row takes beyond its large columns, with its index entries.
-_TASK_ROW, _EVENT_ROW = 512, 100
 _ID = re.compile(ID_PATTERN.encode())
-
-_EVENT_BYTES = func.total(func.length(events.c.event) + _EVENT_ROW)
-_TASK_BYTES = (
-    func.length(tasks.c.request)
-    + func.coalesce(func.length(tasks.c.result), 0)
-    + select(_EVENT_BYTES).where(events.c.task_id == tasks.c.id).scalar_subquery()
-    + _TASK_ROW
-)
 
 log = logging.getLogger("consortium.retention")
 
 
 class _InUse:
-    """The ids of unfinished tasks, and of the tasks and artifacts that they name or have read."""
+    """The ids of unfinished jobs and tasks, and of what those tasks name or have read."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
@@ -52,6 +43,7 @@ class _InUse:
         self._searched: set[bytes] = set()
 
     def refresh(self) -> None:
+        self._ids.update(self._dispatcher.jobs)
         for task_id, run in self._dispatcher.runs.items():
             self._ids.add(task_id)
             self._ids |= run.artifacts.borrowed
@@ -62,9 +54,9 @@ class _InUse:
         for lane in self._dispatcher.lanes.values():
             self._ids.update(line.task_id for line in lane.lines.values())  # Late output.
 
-    def covers(self, own_id: str, task_id: str | None, key: str | None) -> bool:
+    def covers(self, own_id: str, owner_id: str | None, key: str | None) -> bool:
         parent_id = (key or "").partition("/")[0]
-        return not self._ids.isdisjoint((own_id, task_id, parent_id))
+        return not self._ids.isdisjoint((own_id, owner_id, parent_id))
 
 
 class Sweeper:
@@ -102,8 +94,8 @@ class Sweeper:
         """Ids sort by time, so the walk ends at the first page that is all too young."""
         excess = await self._database.read(self._task_excess)
         oldest, fresh = now - self._retention.task_age, now - FRESH_SECONDS
-        columns = tasks.c.id, tasks.c.key, tasks.c.created_at, tasks.c.finished_at
-        page = select(*columns, _TASK_BYTES.label("size")).order_by(tasks.c.id).limit(_PAGE)
+        columns = tasks.c.id, tasks.c.key, tasks.c.job_id, tasks.c.created_at, tasks.c.finished_at
+        page = select(*columns, TASK_BYTES.label("size")).order_by(tasks.c.id).limit(_PAGE)
         after, removed = "", 0
         while rows := await self._database.rows(page.where(tasks.c.id > after)):
             if all(row.created_at >= (fresh if excess > 0 else oldest) for row in rows):
@@ -113,11 +105,12 @@ class Sweeper:
             for row in rows:
                 after = row.id
                 due = (row.finished_at or now) < (fresh if excess > size else oldest)
-                if due and not in_use.covers(row.id, None, row.key):
+                if due and not in_use.covers(row.id, row.job_id, row.key):
                     ids.append(row.id)
                     if (size := size + row.size) >= _TRANSACTION_BYTES:
                         break
-            await self._delete(ids, events.c.task_id, tasks.c.id)
+            job_ids = {row.job_id for row in rows if row.job_id}
+            await self._delete(ids, events.c.task_id, tasks.c.id, job_ids=job_ids)
             excess, removed = excess - size, removed + len(ids)
         return removed
 
@@ -129,7 +122,7 @@ class Sweeper:
         )
         if (pages - free) * page_size <= self._retention.task_size:
             return 0
-        total: float = connection.execute(select(func.total(_TASK_BYTES))).scalar_one()
+        total: float = connection.execute(select(func.total(TASK_BYTES))).scalar_one()
         return total - self._retention.task_size
 
     async def _sweep_artifacts(self, now: float, in_use: _InUse) -> int:
@@ -164,12 +157,17 @@ class Sweeper:
             removed += len(chosen)
         return removed
 
-    async def _delete(self, keys: Sequence[str], *columns: Column[str]) -> None:
+    async def _delete(
+        self, keys: Sequence[str], *columns: Column[str], job_ids: Collection[str] = ()
+    ) -> None:
         """One transaction, and then as long a pause, which leaves the writer to the tasks."""
 
         def work(connection: Connection) -> None:
             for column in columns:
                 connection.execute(delete(column.table).where(column.in_(keys)))
+            if job_ids:  # A job goes with its last task.
+                emptied = ~exists().where(tasks.c.job_id == jobs.c.id)
+                connection.execute(delete(jobs).where(jobs.c.id.in_(job_ids), emptied))
 
         if keys:
             started = time.monotonic()

@@ -14,7 +14,8 @@ from consortium.agent.enrolment import enrol
 from consortium.agent.policy import write_policy
 from consortium.agent.registry import Handler, HandlerRegistry
 from consortium.agent.service import AgentService
-from consortium.client.async_client import Arguments, AsyncClient, SubmitOptions
+from consortium.client.async_client import AsyncClient
+from consortium.client.jobs import Arguments, SubmitOptions
 from consortium.errors import InvalidRequestError, UnreachableError
 from consortium.framework.agents import BaseAgentCapability
 from consortium.protocol.invites import Invite

@@ -19,6 +19,9 @@ from consortium.server.api.user_operations import UserOperations
 from consortium.server.artifacts.uploads import Uploads
 from consortium.server.certificates.rotation import Rotation
 from consortium.server.fleet.invites import Invites
+from consortium.server.jobs.service import Jobs
+from consortium.server.monitoring import Monitoring
+from consortium.server.reloading import reload_capabilities
 from consortium.server.tasks.permissions import require_right
 from consortium.server.tasks.resources import Resources
 from consortium.server.tasks.service import Tasks
@@ -41,11 +44,13 @@ class Api:
         self,
         resources: Resources,
         tasks: Tasks,
+        jobs: Jobs,
         invites: Invites,
         uploads: Uploads,
         rotation: Rotation,
     ) -> None:
         self._resources = resources
+        self.monitoring = Monitoring(tasks.dispatcher)
         directory = resources.directory
         agents = AgentOperations(resources, tasks.dispatcher)
         artifacts = ArtifactOperations(resources, uploads, tasks.dispatcher)
@@ -53,6 +58,7 @@ class Api:
         by_need: dict[Need | Right, Operations] = {
             Need.TOKEN: {
                 calls.GetServerInfo: self._server_info,
+                calls.GetMetrics: self.monitoring.metrics,
                 calls.ListAgents: agents.select,
                 calls.GetAgent: agents.get,
                 calls.WaitAgents: agents.wait,
@@ -63,7 +69,7 @@ class Api:
                 calls.ListApprovalRules: users.list_rules,
             },
             Need.GRANT: {
-                calls.Submit: tasks.submit,
+                calls.Submit: lambda w, c: (tasks.submit if c.single else jobs.submit_tasks)(w, c),
                 calls.GetTask: lambda who, call: tasks.get(who, call.task_id),
                 calls.WaitTask: lambda who, call: tasks.wait(who, call.task_id, call.timeout),
                 calls.WatchTask: tasks.watch,
@@ -72,6 +78,16 @@ class Api:
                 calls.DenyTask: lambda who, c: tasks.decide(who, c.task_id, None, c.reason),
                 calls.ListTasks: tasks.summaries,
                 calls.SendInput: tasks.send_input,
+                calls.SubmitJob: jobs.submit,
+                calls.ForecastJob: jobs.forecast,
+                calls.RetryJob: jobs.retry,
+                calls.WaitJob: jobs.wait,
+                calls.WatchJob: jobs.watch,
+                calls.ReadJobTasks: jobs.read_tasks,
+                calls.CancelJob: jobs.cancel,
+                calls.ApproveJob: jobs.approve,
+                calls.DenyJob: jobs.deny,
+                calls.ListJobs: jobs.summaries,
                 calls.ListArtifacts: artifacts.select,
                 calls.GetArtifact: artifacts.get,
                 calls.ReadArtifact: artifacts.read,
@@ -95,8 +111,9 @@ class Api:
                 calls.CreateToken: directory.create_token,
                 calls.SaveRole: directory.save_role,
                 calls.RemoveRole: directory.remove_role,
-                calls.SaveApprovalRule: directory.save_rule,
+                calls.SaveApprovalRule: users.save_rule,
                 calls.RemoveApprovalRule: directory.remove_rule,
+                calls.ReloadCapabilities: lambda who, _: reload_capabilities(resources, who.name),
                 calls.RotateCa: rotation.rotate,
                 calls.RetireCa: rotation.retire,
             },

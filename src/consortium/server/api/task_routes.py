@@ -39,12 +39,13 @@ async def list_tasks(
     agent: FromQuery[str | None] = None,
     capability: FromQuery[str | None] = None,
     wanted: Annotated[TaskState | None, QueryParameter(name="state")] = None,
+    job: FromQuery[str | None] = None,
     before: FromQuery[str | None] = None,
     limit: FromQuery[int] = 100,
 ) -> list[records.TaskSummary]:
     """Newest first. For the next page, pass the last id as `before`."""
     filters = {"agent": agent, "capability": capability, "state": wanted, "before": before}
-    return await perform(request, calls.ListTasks, limit=limit, **filters)
+    return await perform(request, calls.ListTasks, job_id=job, limit=limit, **filters)
 
 
 @get("/tasks/{task_id:str}")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from consortium.errors import InvalidRequestError, LimitError
+from consortium.server.fleet.targets import FACTS
 
 MAX_LABELS = 64
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
@@ -23,6 +24,8 @@ def check_labels(labels: Mapping[str, str]) -> None:
     if len(labels) > MAX_LABELS:
         raise LimitError(f"An agent has at most {MAX_LABELS} labels.")
     for key, value in labels.items():
+        if key.startswith(FACTS):
+            raise InvalidRequestError(f"A label cannot start with {FACTS!r}: that names a fact.")
         if not (_KEY.fullmatch(key) and _VALUE.fullmatch(value)):
             raise InvalidRequestError(
                 f"{f'{key}={value}'!r:.120} cannot be a label. Use letters, digits and _ . / - "

@@ -1,5 +1,6 @@
 """Every agent that is enrolled and not revoked, held in memory and written through."""
 
+import asyncio
 import copy
 import time
 from collections.abc import Mapping, Sequence
@@ -21,6 +22,7 @@ from consortium.server.store.writer import Change
 from consortium.support.signals import Signal, deadline_after
 
 CONFLICT_SHOWN_SECONDS = 600
+_WAIT_PAUSE_PER_AGENT = 20e-6
 _encode = msgspec.msgpack.encode
 
 
@@ -126,7 +128,7 @@ class Roster:
             return [self.by_name[name] for name in sorted(self.by_name)]
         if member := self.by_name.get(target):
             return [member]
-        return Target(target).select(self.by_name)
+        return Target(target, lambda member: member.report.facts).select(self.by_name)
 
     def see(self, member: Member, *, online: bool) -> None:
         member.online, member.last_seen = online, time.time()
@@ -179,3 +181,5 @@ class Roster:
                 await self._changed.wait(deadline)
             except TimeoutError:
                 raise UnreachableError(f"Gave up after {timeout:g} s. {problem}") from None
+            # Each look walks the fleet, so thousands of arrivals must not cause one each.
+            await asyncio.sleep(len(self.by_name) * _WAIT_PAUSE_PER_AGENT)

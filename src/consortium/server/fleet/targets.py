@@ -1,14 +1,15 @@
-"""A target: names and globs, of which one must match, and label tests, which all must."""
+"""A target: names and globs, of which one must match, and label and fact tests, which all must."""
 
 import difflib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from consortium.errors import InvalidRequestError, LimitError, NotFoundError
 
 MAX_PATTERNS = 100
+FACTS = "facts."
 _LABEL_TEST = re.compile(r"([^=!]+?)\s*(!?=)\s*([^=]*)")
 _WILDCARD = re.compile(r"[*?\[]")
 
@@ -22,13 +23,20 @@ A = TypeVar("A", bound=Labelled)
 
 
 class Target:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, facts: Callable[[Any], Mapping[str, Any]] | None = None) -> None:
+        """`facts` gives an agent's. Without it a fact test is refused."""
+        self._facts = facts
         self._text = text
         self._names: set[str] = set()
         self._globs: list[str] = []
         self._tests: list[tuple[str, bool, str]] = []
         for term in map(str.strip, text.split(",")):
             if "=" in term and (test := _LABEL_TEST.fullmatch(term)):
+                if test[1].startswith(FACTS) and facts is None:
+                    raise InvalidRequestError(
+                        f"{term!r:.120} tests a fact, which is the host's own word. "
+                        "Grants and approval rules take only names and labels."
+                    )
                 self._tests.append((test[1], test[2] == "=", test[3]))
             elif not term or "=" in term:
                 raise InvalidRequestError(
@@ -45,9 +53,15 @@ class Target:
     def matches(self, agent: Labelled) -> bool:
         named = agent.name in self._names or any(fnmatchcase(agent.name, g) for g in self._globs)
         return (named or not (self._names or self._globs)) and all(
-            (key in agent.labels and fnmatchcase(agent.labels[key], value)) == wanted
+            ((found := self._value(agent, key)) is not None and fnmatchcase(found, value)) == wanted
             for key, wanted, value in self._tests
         )
+
+    def _value(self, agent: Labelled, key: str) -> str | None:
+        if not (self._facts and key.startswith(FACTS)):
+            return agent.labels.get(key)
+        fact = self._facts(agent).get(key.removeprefix(FACTS))
+        return None if fact is None else str(fact)
 
     def select(self, agents: Mapping[str, A]) -> list[A]:
         """The matching agents by name. A name that no agent has, or no match, is an error."""

@@ -86,6 +86,28 @@ audit = Table(
     Column("line", Text, nullable=False),
 )
 
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("capability", Text, nullable=False),
+    Column("target", Text, nullable=False),
+    Column("submitted_by", Text, nullable=False),
+    Column("key", Text),
+    Column("created_at", Double, nullable=False),
+    Column("total", Integer, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("message", Text, nullable=False),
+    Column("finished_at", Double),
+    Column("counts", LargeBinary, nullable=False),
+    Column("plan", LargeBinary, nullable=False),
+    Index("jobs_by_key", "key", "submitted_by", unique=True),
+    Index("jobs_by_capability", "capability", "id"),
+    Index("jobs_by_state", "state", "id"),
+    Index("jobs_by_submitter", "submitted_by", "id"),
+    Index("jobs_unfinished", "id", sqlite_where=text("finished_at IS NULL")),
+)
+
 tasks = Table(
     "tasks",
     metadata,
@@ -102,6 +124,8 @@ tasks = Table(
     Column("number", BigInteger),
     Column("stopping", Text),
     Column("late_from", BigInteger),
+    Column("job_id", Text),
+    Column("job_rank", Integer),  # It was the job's Nth task to end.
     Column("summary", Text),
     # The large columns come last, so that a listing never reads past them.
     Column("request", LargeBinary, nullable=False),
@@ -114,6 +138,8 @@ tasks = Table(
     Index("tasks_by_capability", "capability", "id"),
     Index("tasks_by_state", "state", "id"),
     Index("tasks_by_key", "key"),
+    Index("tasks_by_job", "job_id", "id", sqlite_where=text("job_id IS NOT NULL")),
+    Index("tasks_by_rank", "job_id", "job_rank", sqlite_where=text("job_rank IS NOT NULL")),
     CheckConstraint("(finished_at IS NULL) = (result IS NULL)", name="tasks_end_with_a_result"),
 )
 
@@ -138,4 +164,12 @@ artifacts = Table(
     Column("complete", Boolean, nullable=False),
     Index("artifacts_by_task", "task_id"),
     Index("artifacts_by_age", "created_at"),
+)
+
+# One row, which the check for readiness writes.
+probes = Table(
+    "probes",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("at", Double, nullable=False),
 )

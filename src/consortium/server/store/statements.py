@@ -13,6 +13,8 @@ from consortium.server.store.schema import (
     audit,
     events,
     invites,
+    jobs,
+    probes,
     roles,
     tasks,
     tokens,
@@ -61,10 +63,13 @@ CERTIFY_AGENT = _update(agents, "issuer", "certified_until")
 SEE_AGENT = _update(agents, "last_seen", "online", "report")
 COUNT_LAUNCH = _update(agents, "last_launch")
 
+ADD_JOB = _insert(jobs)
+UPDATE_JOB = _update(jobs, "state", "message", "finished_at", "counts")
+
 ADD_TASK = _insert(
     tasks,
     *("id", "agent_id", "agent", "capability", "submitted_by", "key", "created_at", "request"),
-    *("sealed_arguments", "approval", "state", "started_at", "number", "launch"),
+    *("sealed_arguments", "approval", "state", "started_at", "number", "launch", "job_id"),
 )
 ASK_APPROVAL = _update(tasks, "state", "approval")
 LAUNCH_TASK = _update(tasks, "state", "started_at", "number", "launch")
@@ -75,12 +80,15 @@ END_TASK = _update(
     *("state", "finished_at", "summary", "result", "late_from"),
     clear=("sealed_arguments", "launch", "checkpoint"),
 )
+RANK_TASK = _update(tasks, "job_rank")
 MOVE_LATE_OUTPUT = _update(tasks, "late_from")
 
 SAVE_EVENT = _save(events, "event")
 
 SAVE_ARTIFACT = _save(artifacts, "size", "digest", "complete")
 DELETE_ARTIFACT = _delete(artifacts, "id")
+
+SAVE_PROBE = _save(probes, "at")
 
 
 def _chained(driver: Any, records: list[Values]) -> list[Values]:

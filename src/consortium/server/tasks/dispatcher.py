@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Coroutine, Sequence
 from typing import Any
 
@@ -11,13 +12,14 @@ from consortium.errors import ProtocolError
 from consortium.link.socket import MessageSocket
 from consortium.protocol.data import decode_data
 from consortium.protocol.messages import Close, Hello, OpenTask
+from consortium.protocol.states import TaskState
 from consortium.server.catalogue import Offering
 from consortium.server.fleet.roster import Member
 from consortium.server.store import schema
 from consortium.server.tasks.lane import Lane
 from consortium.server.tasks.late import collect_late, open_late_line
 from consortium.server.tasks.resources import Resources
-from consortium.server.tasks.run import ServicesFactory, TaskRun
+from consortium.server.tasks.run import Overseer, ServicesFactory, TaskRun
 from consortium.server.tasks.stored import Heading, Request
 
 _SUSPEND_SECONDS = 2.0
@@ -30,7 +32,10 @@ class Dispatcher:
     def __init__(self, resources: Resources, make_services: ServicesFactory) -> None:
         self.resources = resources
         self.runs: dict[str, TaskRun] = {}
+        self.jobs: dict[str, Overseer] = {}
         self.lanes: dict[str, Lane] = {}
+        self.ended: Counter[TaskState] = Counter()
+        self.task_seconds = 0.0
         self._make_services = make_services
         self._started_at = asyncio.get_running_loop().time()
         self._chores: set[asyncio.Task[None]] = set()
@@ -81,7 +86,10 @@ class Dispatcher:
             await asyncio.wait(pending, timeout=_SUSPEND_SECONDS)
 
     def _on_final(self, run: TaskRun) -> None:
-        del self.runs[run.heading.id]
+        heading = run.heading
+        del self.runs[heading.id]
+        self.ended[heading.state] += 1
+        self.task_seconds += max(0, (heading.finished_at or 0) - heading.created_at)
         if run.line and run.line.out_of_reach and run.lane.link:
             # The agent still has the task. Its next hello says from where its output goes on.
             run.lane.link.close()

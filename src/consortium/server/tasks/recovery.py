@@ -67,6 +67,8 @@ async def _recover(dispatcher: Dispatcher, task: StoredTask, row: Row[Any]) -> T
     run = dispatcher.new_run(lane, offering, heading, task.request, arguments)
     run.stored = run.recovered = True
     run.timeline.events, run.consent = task.events, task.consent
+    if heading.job_id:
+        dispatcher.jobs[heading.job_id].adopt(run)
 
     if heading.state is not TaskState.RUNNING:
         await run.artifacts.reopen(task.artifacts, Checkpoint())

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
@@ -54,6 +54,14 @@ _CANCELS_IGNORED = 6
 ServicesFactory = Callable[["TaskRun", TaskRuntime], Services]
 
 
+class Overseer(Protocol):
+    """A job, as its tasks see it."""
+
+    def adopt(self, run: "TaskRun") -> None: ...
+    def on_ending(self, run: "TaskRun") -> None: ...
+    def on_ended(self, task: StoredTask) -> None: ...
+
+
 class TaskRun:
     stored = recovered = concluding = False
     launch: Launch | None = None
@@ -63,6 +71,10 @@ class TaskRun:
     resumed_from: Checkpoint | None = None
     consent: Consent | None = None
     final: StoredTask | None = None
+    job: Overseer | None = None
+    gated = False
+    """Its job has not let it go yet."""
+    released_at = 0.0
     _turn: asyncio.Future[None] | None = None
     _runtime: TaskRuntime | None = None
     _input: OperatorInput | None = None
@@ -140,6 +152,10 @@ class TaskRun:
             reason = f"Nobody approved the task within {format_duration(limit)}."
             left = self.consent.since + limit - time.time()
             self._set_timer(left, self.abandon, TaskState.EXPIRED, reason)
+            return
+        if self.gated:
+            lane.held.add(self)
+            self._set_timer(None)
             return
         lane.held.discard(self)
         lane.waiting[self] = None
@@ -236,7 +252,7 @@ class TaskRun:
         queue_for = self.request.queue_for
         left = max(
             deadline - asyncio.get_running_loop().time(),
-            (self.consent.since if self.consent else self.heading.created_at)
+            max(self.consent.since if self.consent else self.heading.created_at, self.released_at)
             + queue_for
             - time.time(),
         )
@@ -370,6 +386,8 @@ class TaskRun:
         }
         writer = self.resources.database.writer
         writer.write(statements.END_TASK, row)
+        if self.job:
+            self.job.on_ending(self)
         ended = {"task": self.heading.id, "agent": self.heading.agent, "state": outcome.state}
         writer.write(*audit.entry(audit.SERVER, "task.ended", **ended, message=row["summary"]))
         self.artifacts.unlist_discarded()
@@ -396,6 +414,8 @@ class TaskRun:
             self.lane.close_line(self.line)
             self.line.on_end = None
         self._on_final(self)
+        if self.job:
+            self.job.on_ended(self.final)
         self._runtime = None
         self.lane.leave(self)
 

@@ -30,7 +30,7 @@ _BEING_READ = 16
 
 
 class Tasks:
-    _submissions: Submissions
+    submissions: Submissions
 
     def __init__(self, resources: Resources) -> None:
         self.dispatcher = Dispatcher(resources, self._services)
@@ -41,14 +41,14 @@ class Tasks:
 
     async def load(self) -> None:
         rows = await self._resources.database.rows(select(func.max(schema.tasks.c.id)))
-        self._submissions = Submissions(self.dispatcher, rows[0][0])
+        self.submissions = Submissions(self.dispatcher, rows[0][0])
         await recover(self.dispatcher)
 
     async def submit(
         self, caller: Caller, call: calls.Submit, depth: int = 0
     ) -> list[records.Task]:
         found = []
-        for task in await self._submissions.submit(caller, call, depth):
+        for task in await self.submissions.submit(caller, call, depth):
             if isinstance(task, str):
                 found.append(await self.wait(caller, task, None if call.wait else 0))
             else:
@@ -65,6 +65,7 @@ class Tasks:
             with suppress(TimeoutError):
                 async with asyncio.timeout(timeout):
                     await task.wait()
+            permissions.require_read(self._resources, caller, task.heading, task.request)
         return task.record()
 
     async def cancel(self, caller: Caller, task_id: str) -> records.Task:
@@ -85,8 +86,9 @@ class Tasks:
         self, caller: Caller, task_id: str, revision: int | None, reason: str = ""
     ) -> records.Task:
         """Approve that revision of a task's message; or, with none, deny the task."""
-        task = await self._readable(caller, task_id)
+        task = await self._find(task_id)
         if not isinstance(task, TaskRun):
+            permissions.require_read(self._resources, caller, task.heading, task.request)
             raise ConflictError(f"Task {task.heading.id} has already ended {task.heading.state}.")
         await approval.decide(task, caller, revision, reason)
         return task.record()
@@ -100,7 +102,10 @@ class Tasks:
         task = self._being_read.pop(call.task_id, None) or await self._find(call.task_id)
         permissions.require_read(self._resources, caller, task.heading, task.request)
         if isinstance(task, TaskRun):
-            if update := await watch_running(task, call.cursor, call.max_output):
+            update = await watch_running(task, call.cursor, call.max_output)
+            # Again, since the role or the task's state may have changed during the wait.
+            permissions.require_read(self._resources, caller, task.heading, task.request)
+            if update:
                 return update
             task = await task.wait()
         update = await watch_ended(self._resources.artifacts, task, call.cursor, call.max_output)
@@ -127,7 +132,7 @@ class Tasks:
     async def summaries(self, caller: Caller, call: calls.ListTasks) -> list[records.TaskSummary]:
         tasks = schema.tasks.c
         query = select(*HEADING_COLUMNS, tasks.summary).order_by(tasks.id.desc())
-        for name in ("agent", "capability", "state"):
+        for name in ("agent", "capability", "state", "job_id"):
             if (wanted := getattr(call, name)) is not None:
                 query = query.where(tasks[name] == wanted)
         if call.before is not None:

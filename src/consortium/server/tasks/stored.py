@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Row, func, select
 
 from consortium.protocol import records
 from consortium.protocol.data import decode_data
@@ -84,6 +84,7 @@ class Heading(Struct):
     created_at: float
     started_at: float | None = None
     finished_at: float | None = None
+    job_id: str | None = None
 
     def summary_fields(self, message: str) -> tuple[Any, ...]:
         return (
@@ -96,6 +97,7 @@ class Heading(Struct):
             moment(self.created_at),
             moment_or_none(self.started_at),
             moment_or_none(self.finished_at),
+            self.job_id,
         )
 
 
@@ -125,6 +127,16 @@ class StoredTask(Struct):
 
 
 HEADING_COLUMNS = [schema.tasks.c[name] for name in Heading.__struct_fields__]
+
+# About what a row takes beyond its large columns, with its index entries.
+_TASK_ROW, _EVENT_ROW = 512, 100
+_EVENT_BYTES = func.total(func.length(schema.events.c.event) + _EVENT_ROW)
+TASK_BYTES = (
+    func.length(schema.tasks.c.request)
+    + func.coalesce(func.length(schema.tasks.c.result), 0)
+    + select(_EVENT_BYTES).where(schema.events.c.task_id == schema.tasks.c.id).scalar_subquery()
+    + _TASK_ROW
+)
 
 
 def heading_of(row: Row[*tuple[Any, ...]]) -> Heading:

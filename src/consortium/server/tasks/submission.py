@@ -10,15 +10,17 @@ from sqlalchemy import select
 from consortium.errors import ConflictError, ConsortiumError, InvalidRequestError, LimitError
 from consortium.framework.options import parse_words, redact, resolve_arguments
 from consortium.protocol.access import Action
-from consortium.protocol.calls import Submit
+from consortium.protocol.calls import Submit, SubmitJob
 from consortium.protocol.data import decode_data, encode_data
 from consortium.protocol.states import TaskState
 from consortium.server.access import audit
 from consortium.server.access.caller import Caller
+from consortium.server.catalogue import Offering
 from consortium.server.store import schema, statements
-from consortium.server.store.writer import Change, settle
+from consortium.server.store.writer import Change, Values, settle
 from consortium.server.tasks import approval, permissions
 from consortium.server.tasks.dispatcher import Dispatcher
+from consortium.server.tasks.lane import Lane
 from consortium.server.tasks.outcomes import platform_refusal
 from consortium.server.tasks.run import TaskRun
 from consortium.server.tasks.stored import Heading, Request, pack
@@ -36,7 +38,7 @@ class Submissions:
     def __init__(self, dispatcher: Dispatcher, last_id: str | None) -> None:
         self._dispatcher = dispatcher
         self._resources = dispatcher.resources
-        self._ids = IdSource(last_id)
+        self.ids = IdSource(last_id)
         self._looking_up: dict[tuple[str, str], asyncio.Event] = {}
         # A first try that a proxy held up can arrive after its own retry.
         self._retried: OrderedDict[str, None] = OrderedDict()
@@ -65,11 +67,11 @@ class Submissions:
         await database.writer.synced()  # The first try may still be on its way to the disk.
         query = select(tasks.id, tasks.request, tasks.submitted_by).where(tasks.key == call.key)
         rows = [row for row in await database.rows(query) if row.submitted_by == caller.name]
-        if rows and not self._request(call, 0)[0].asks_the_same_as(rows[0].request):
+        if rows and not self.request(call, 0)[0].asks_the_same_as(rows[0].request):
             raise ConflictError("That idempotency key was used for a different request.")
         return sorted(row.id for row in rows)
 
-    def _request(self, call: Submit, depth: int) -> tuple[Request, bytes]:
+    def request(self, call: Submit | SubmitJob, depth: int) -> tuple[Request, bytes]:
         """The request as it is shown, and the arguments with their secrets."""
         offering = self._resources.catalogue.get(call.capability)
         options, given = offering.cls.options, call.arguments
@@ -87,48 +89,57 @@ class Submissions:
     async def _accept(self, caller: Caller, call: Submit, depth: int) -> list[TaskRun]:
         resources, dispatcher = self._resources, self._dispatcher
         offering = resources.catalogue.get(call.capability)
-        request, arguments = self._request(call, depth)
-        lanes = [dispatcher.lane(member) for member in resources.roster.select(call.target)]
-        if call.single and len(lanes) > 1:
+        request, arguments = self.request(call, depth)
+        if len(members := resources.roster.select(call.target)) > 1:
             raise InvalidRequestError(
-                f"{call.target!r:.120} matches {len(lanes)} agents, but this call takes one."
+                f"{call.target!r:.120} matches {len(members)} agents, but this call takes one."
             )
         if depth > MAX_DEPTH:
             raise LimitError(f"Tasks that start tasks may be nested {MAX_DEPTH} deep at most.")
-        for lane in lanes:
-            name = lane.member.name
-            permissions.require(resources, caller, Action.RUN, offering.name, name, request)
-            if len(lane.waiting) + len(lane.held) >= (most := resources.limits.queued_per_agent):
-                raise LimitError(f"The queue of {lane.member.name} is full, at {most:,} tasks.")
-        resources.disk.claim(len(lanes) * (_ROW_ALLOWANCE + 2 * len(arguments)))
-
-        runs: list[TaskRun] = []
-        changes: list[Change] = []
+        lane = dispatcher.lane(members[0])
+        self.check(caller, lane, offering, request)
+        self.claim_room(1, arguments)
+        runs = [self.new_run(caller, lane, offering, request, arguments)]
         try:
-            for lane in lanes:
-                task_id, name = self._ids.next(), lane.member.name
-                heading = Heading(
-                    task_id, name, offering.name, TaskState.QUEUED, caller.name, time.time()
-                )
-                runs.append(dispatcher.new_run(lane, offering, heading, request, arguments))
-                changes += self._place(caller, runs[-1], call.key)
+            changes = self.place(caller, runs[0], call.key)
         except Exception:
-            self._withdraw(runs)
+            self.withdraw(runs)
             raise
         stored: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        resources.database.writer.offer(changes, partial(self._on_verdict, runs, stored))
+        resources.database.writer.offer(changes, partial(self.on_verdict, runs, stored))
         await stored
         return runs
 
-    def _place(self, caller: Caller, run: TaskRun, key: str | None) -> list[Change]:
-        """Hold the task's place in its lane, and return what stores it."""
+    # The steps of acceptance, which a job takes too.
+
+    def check(self, caller: Caller, lane: Lane, offering: Offering, request: Request) -> None:
+        resources, name = self._resources, lane.member.name
+        permissions.require(resources, caller, Action.RUN, offering.name, name, request)
+        if len(lane.waiting) + len(lane.held) >= (most := resources.limits.queued_per_agent):
+            raise LimitError(f"The queue of {name} is full, at {most:,} tasks.")
+
+    def claim_room(self, tasks: int, arguments: bytes) -> None:
+        self._resources.disk.claim(tasks * (_ROW_ALLOWANCE + 2 * len(arguments)))
+
+    def new_run(
+        self, caller: Caller, lane: Lane, offering: Offering, request: Request, arguments: bytes
+    ) -> TaskRun:
+        task_id, name = self.ids.next(), lane.member.name
+        heading = Heading(task_id, name, offering.name, TaskState.QUEUED, caller.name, time.time())
+        return self._dispatcher.new_run(lane, offering, heading, request, arguments)
+
+    def hold(self, caller: Caller, run: TaskRun) -> Change:
+        """What stores a task that its job will place later. The job's audit record tells of it."""
+        return statements.ADD_TASK, self._row(caller, run, None) | _NOT_LAUNCHED
+
+    def _row(self, caller: Caller, run: TaskRun, key: str | None) -> Values:
         heading, offering, lane = run.heading, run.offering, run.lane
         directory = self._resources.directory
-        names = offering.name, offering.cls.name
+        names = offering.name, offering.cls.name, offering.lookup
         if directory.rules and (rule := directory.rule_for(caller, names, lane.member)):
             run.consent = approval.ask_first(run, rule)
             heading.state = TaskState.AWAITING_APPROVAL
-        row = {
+        return {
             "id": heading.id,
             "agent_id": lane.member.id,
             "agent": heading.agent,
@@ -140,7 +151,13 @@ class Submissions:
             "request": pack(run.request),
             "sealed_arguments": run.seal(run.arguments) if run.secrets else None,
             "approval": pack(run.consent) if run.consent else None,
+            "job_id": heading.job_id,
         }
+
+    def place(self, caller: Caller, run: TaskRun, key: str | None) -> list[Change]:
+        """Hold the task's place in its lane, and return what stores it."""
+        heading, offering, lane = run.heading, run.offering, run.lane
+        row = self._row(caller, run, key)
         if (
             offering.launches_as_submitted
             and lane.is_free
@@ -166,12 +183,12 @@ class Submissions:
         )
         return [(statements.ADD_TASK, row | _NOT_LAUNCHED), submitted]
 
-    def _on_verdict(
+    def on_verdict(
         self, runs: list[TaskRun], stored: asyncio.Future[None], error: ConsortiumError | None
     ) -> None:
         settle(stored, error)
         if error:
-            self._withdraw(runs)
+            self.withdraw(runs)
             return
         for run in runs:
             run.stored = True
@@ -181,7 +198,7 @@ class Submissions:
             else:
                 run.wait_in(run.heading.state)
 
-    def _withdraw(self, runs: list[TaskRun]) -> None:
+    def withdraw(self, runs: list[TaskRun]) -> None:
         for run in runs:
             del self._dispatcher.runs[run.heading.id]
             if run.line:

@@ -76,6 +76,35 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("secret_hash"),
     )
     op.create_table(
+        "jobs",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("capability", sa.Text(), nullable=False),
+        sa.Column("target", sa.Text(), nullable=False),
+        sa.Column("submitted_by", sa.Text(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("total", sa.Integer(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("message", sa.Text(), nullable=False),
+        sa.Column("finished_at", sa.Double(), nullable=True),
+        sa.Column("counts", sa.LargeBinary(), nullable=False),
+        sa.Column("plan", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("jobs_by_capability", "jobs", ["capability", "id"], unique=False)
+    op.create_index("jobs_by_key", "jobs", ["key", "submitted_by"], unique=True)
+    op.create_index("jobs_by_state", "jobs", ["state", "id"], unique=False)
+    op.create_index("jobs_by_submitter", "jobs", ["submitted_by", "id"], unique=False)
+    op.create_index(
+        "jobs_unfinished", "jobs", ["id"], unique=False, sqlite_where=sa.text("finished_at IS NULL")
+    )
+    op.create_table(
+        "probes",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
         "roles",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("definition", sa.LargeBinary(), nullable=False),
@@ -96,6 +125,8 @@ def upgrade() -> None:
         sa.Column("number", sa.BigInteger(), nullable=True),
         sa.Column("stopping", sa.Text(), nullable=True),
         sa.Column("late_from", sa.BigInteger(), nullable=True),
+        sa.Column("job_id", sa.Text(), nullable=True),
+        sa.Column("job_rank", sa.Integer(), nullable=True),
         sa.Column("summary", sa.Text(), nullable=True),
         sa.Column("request", sa.LargeBinary(), nullable=False),
         sa.Column("sealed_arguments", sa.LargeBinary(), nullable=True),
@@ -110,7 +141,21 @@ def upgrade() -> None:
     )
     op.create_index("tasks_by_agent", "tasks", ["agent", "id"], unique=False)
     op.create_index("tasks_by_capability", "tasks", ["capability", "id"], unique=False)
+    op.create_index(
+        "tasks_by_job",
+        "tasks",
+        ["job_id", "id"],
+        unique=False,
+        sqlite_where=sa.text("job_id IS NOT NULL"),
+    )
     op.create_index("tasks_by_key", "tasks", ["key"], unique=False)
+    op.create_index(
+        "tasks_by_rank",
+        "tasks",
+        ["job_id", "job_rank"],
+        unique=False,
+        sqlite_where=sa.text("job_rank IS NOT NULL"),
+    )
     op.create_index("tasks_by_state", "tasks", ["state", "id"], unique=False)
     op.create_table(
         "tokens",

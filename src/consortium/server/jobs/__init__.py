@@ -1,0 +1,1 @@
+"""Jobs: one capability on many agents, rolled out by the server."""

@@ -1,0 +1,132 @@
+"""Accepting a job: it and all its tasks are stored in one commit, or none is."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+import msgspec
+from sqlalchemy import select
+
+from consortium.errors import ConflictError, ConsortiumError
+from consortium.protocol.calls import SubmitJob
+from consortium.protocol.data import decode_data
+from consortium.server.access import audit
+from consortium.server.access.caller import Caller
+from consortium.server.jobs.forecast import choose
+from consortium.server.jobs.run import SLICE, JobRun, paced
+from consortium.server.jobs.stored import TARGET_SHOWN, JobHeading, Plan, job_of
+from consortium.server.store import schema, statements
+from consortium.server.store.writer import Change, settle
+from consortium.server.tasks.service import Tasks
+from consortium.server.tasks.stored import pack
+
+
+class Admission:
+    def __init__(self, tasks: Tasks) -> None:
+        self._tasks = tasks
+        self._dispatcher = tasks.dispatcher
+        self._resources = tasks.dispatcher.resources
+        self._one_at_a_time = asyncio.Lock()
+
+    async def admit(
+        self,
+        caller: Caller,
+        call: SubmitJob,
+        retry_of: str | None = None,
+        gone: Sequence[str] = (),
+    ) -> str:
+        """The id of the new job; or, if the call's key has been seen, of the one it made then."""
+
+        async def in_turn() -> str:
+            async with self._one_at_a_time:
+                earlier = call.key and await self._earlier(caller, call)
+                return earlier or await self._accept(caller, call, retry_of, gone)
+
+        # It goes on if its caller leaves, whose next try then finds it by the key.
+        return await asyncio.shield(in_turn())
+
+    async def _earlier(self, caller: Caller, call: SubmitJob) -> str | None:
+        jobs = schema.jobs
+        query = select(jobs).where(jobs.c.key == call.key, jobs.c.submitted_by == caller.name)
+        if not (rows := await self._resources.database.rows(query)):
+            return None
+        job, (request, _) = job_of(rows[0]), self._tasks.submissions.request(call, 0)
+        if job.plan.rollout != call.rollout or not request.asks_the_same_as(pack(job.plan.request)):
+            raise ConflictError("That idempotency key was used for a different request.")
+        return job.heading.id
+
+    async def _accept(
+        self, caller: Caller, call: SubmitJob, retry_of: str | None, gone: Sequence[str]
+    ) -> str:
+        resources, dispatcher = self._resources, self._dispatcher
+        submissions = self._tasks.submissions
+        offering = resources.catalogue.get(call.capability)
+        request, arguments = submissions.request(call, 0)
+        members, skipped = choose(resources.roster, call.target, call.rollout)
+        lanes = [dispatcher.lane(member) for member in members]
+        async for lane in paced(lanes):
+            submissions.check(caller, lane, offering, request)
+        submissions.claim_room(len(lanes), arguments)
+
+        names = [member.name for member in members]
+        plan = Plan(request, call.rollout, names, [*skipped, *gone], retry_of)
+        shown = call.target[:TARGET_SHOWN]
+        heading = JobHeading(
+            submissions.ids.next(), offering.name, shown, caller.name, time.time(), len(names)
+        )
+        job = JobRun(dispatcher, heading, plan)
+        # A target can name every host, so a copy in each task would be quadratic.
+        shared = msgspec.structs.replace(request, target="")
+        # Launches are numbered and stored in one turn of the loop, so only a slice can join in.
+        prompt = sum(job.batch_of[name] == 0 for name in names[:SLICE])
+        first: list[Change] = []
+        rest: list[Change] = []
+        try:
+            async for lane in paced(lanes):
+                run = submissions.new_run(caller, lane, offering, shared, arguments)
+                run.heading.job_id = heading.id
+                job.adopt(run)
+                if len(job.runs) > prompt:
+                    rest.append(submissions.hold(caller, run))
+            runs = list(job.runs.values())
+            for run in runs[:prompt]:
+                run.gated = False
+                first += submissions.place(caller, run, None)
+        except Exception:
+            submissions.withdraw(list(job.runs.values()))
+            raise
+        stored: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+        def on_verdict(error: ConsortiumError | None) -> None:
+            if error:
+                submissions.withdraw(runs)
+                return settle(stored, error)
+            dispatcher.jobs[heading.id] = job
+            for run in runs:
+                run.stored = True
+            submissions.on_verdict(runs[:prompt], stored, None)
+            return job.start()
+
+        changes = [*self._job_changes(heading, plan, call.key, offering.techniques), *first, *rest]
+        resources.database.writer.offer(changes, on_verdict)
+        await stored
+        return heading.id
+
+    @staticmethod
+    def _job_changes(
+        heading: JobHeading, plan: Plan, key: str | None, techniques: list[str]
+    ) -> list[Change]:
+        row = msgspec.structs.asdict(heading) | {"key": key, "plan": pack(plan)}
+        submitted = audit.entry(
+            heading.submitted_by,
+            "job.submitted",
+            job=heading.id,
+            capability=heading.capability,
+            techniques=techniques,
+            arguments=decode_data(plan.request.arguments),
+            target=heading.target,
+            agents=plan.agents,
+            rollout=plan.rollout,
+            retry_of=plan.retry_of,
+        )
+        return [(statements.ADD_JOB, row | {"state": heading.state.value}), submitted]
