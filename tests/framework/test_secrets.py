@@ -10,6 +10,7 @@ from consortium.framework.agents import BaseAgentCapability, Success
 from consortium.framework.options import SECRET_MASK, SingleValueOption
 from consortium.framework.signal_exceptions import AgentCapabilityLaunchError
 from consortium.testing import Harness
+from tests.processes import async_wait_until
 from tests.stage import ended, silent
 
 SECRET = "correct-horse-7f3a9c"
@@ -124,3 +125,32 @@ async def test_a_refused_secret_is_not_quoted():
         with pytest.raises(ValueError, match="token") as refusal:
             await harness.run("careless", {"token": SECRET * 2})
     assert SECRET not in str(refusal.value)
+
+
+async def test_output_after_the_end_of_a_task_with_a_secret_is_withheld():
+    started, go = asyncio.Event(), asyncio.Event()
+
+    @handler("echo-late")
+    async def echo_late(task):
+        started.set()
+        await go.wait()
+        token = task.arguments["token"]
+        await task.send({"token": token}, message=token, payload=token.encode())
+
+    class EchoLate(WithSecret):
+        name = "echo-late"
+
+    async with Harness([EchoLate], [echo_late]) as harness:
+        task = await harness.submit("echo-late", {"token": SECRET})
+        await started.wait()
+        await harness.restart_server()
+        ended(await harness.client.wait(task.id, 30), "interrupted")
+        go.set()
+
+        async def late_events():
+            events = (await harness.client.get_task(task.id)).events
+            return [event.message for event in events] if len(events) == 2 else None
+
+        assert "withheld" in (await async_wait_until(late_events))[0]
+        await harness.restart_agent()
+        assert files_holding_it(harness) == []

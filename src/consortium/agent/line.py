@@ -28,6 +28,10 @@ class HandlerLine(Conversation):
         self.ended = True
         self._cut_short = not isinstance(last, End)
 
+    @property
+    def moved_bulk(self) -> bool:
+        return max(self.inbox.window, self.outbox.window) > FIRST_WINDOW
+
     def describe(self) -> OpenTask:
         return OpenTask(self.task_id, self.inbox.flow(self.number), self.outbox.acked)
 

@@ -28,6 +28,7 @@ from consortium.protocol.messages import (
     Piece,
 )
 from consortium.support.signals import Signal
+from consortium.support.system.memory import return_freed_memory
 
 MAX_HANDLERS = 2048
 """The host's own bound, well above what the server starts at once."""
@@ -54,7 +55,7 @@ class Runtime:
         self._coroutines: dict[int, asyncio.Task[None]] = {}
         self._owe_flow: set[HandlerLine] = set()
         self._unsettled: list[int] = []
-        self._tidy_due = self._settle_due = False
+        self._tidy_due = self._settle_due = self._moved_bulk = False
         self.dispatch: dict[type, Callable[[Any], None]] = {
             Launch: self._on_launch,
             Message: self._on_item,
@@ -110,6 +111,7 @@ class Runtime:
             await execution.run(self.policy, self._handlers, refusal)
         finally:
             del self.executions[line.number], self._coroutines[line.number]
+            self._moved_bulk |= line.moved_bulk
             line.release()
             self._unsettled.append(line.number)
             self._settle_soon()
@@ -181,3 +183,6 @@ class Runtime:
         self._settle_due = bool(waiting)
         if waiting:
             self._loop.call_later(SETTLE_SECONDS, self._settle, waiting)
+        elif self._moved_bulk and not self.executions:
+            self._moved_bulk = False
+            return_freed_memory()

@@ -12,7 +12,7 @@ from consortium.errors import ConsortiumError
 from consortium.protocol import calls
 from consortium.protocol.data import encode_data
 from consortium.protocol.limits import ITEM_OVERHEAD, MAX_PIECE, MIB
-from consortium.protocol.records import Artifact
+from consortium.protocol.records import Artifact, Cursor, Update
 from consortium.support.signals import Signal, deadline_after
 
 CHUNK = 1 * MIB
@@ -24,6 +24,20 @@ _INPUT_KEEP_ALIVE_SECONDS = 1.0
 
 T = TypeVar("T")
 Input = dict[str, Any] | bytes
+
+
+async def watch(connection: Connection, task_id: str, max_output: int) -> AsyncIterator[Update]:
+    update = await connection.call(calls.WatchTask(task_id, Cursor(), max_output))
+    while update.task is None:
+        # Asked for first, so that the server reads on while the caller deals with this one.
+        call = calls.WatchTask(task_id, update.cursor, max_output)
+        following = asyncio.create_task(connection.call(call))
+        try:
+            yield update
+            update = await following
+        finally:
+            _abandon([following])
+    yield update
 
 
 async def read_artifact(

@@ -24,8 +24,9 @@ ERROR_HEADER = "Consortium-Error"
 _PULSE_SHARE = 0.8
 _FULL_FRAME = 64 * KIB
 _LINGER_SECONDS = 0.02
-# Kept small so that a ping waits behind little of a transfer.
-_UNSENT_BYTES = 512 * KIB
+# The system takes a whole piece in one go, and a ping waits behind little more than that.
+_UNSENT_IN_SYSTEM = 1536 * KIB
+_UNSENT_IN_PROCESS = 256 * KIB
 _FAULTS = (WSCloseCode.PROTOCOL_ERROR, WSCloseCode.MESSAGE_TOO_BIG)
 
 
@@ -105,10 +106,10 @@ class MessageSocket(WSListener):
     def on_ws_connected(self, transport: WSTransport) -> None:
         self.transport = transport
         self.peer = str((transport.underlying_transport.get_extra_info("peername") or ["?"])[0])
-        transport.underlying_transport.set_write_buffer_limits(_UNSENT_BYTES)
+        transport.underlying_transport.set_write_buffer_limits(_UNSENT_IN_PROCESS)
         if option := getattr(socket, "TCP_NOTSENT_LOWAT", None):
             tcp = transport.underlying_transport.get_extra_info("socket")
-            tcp.setsockopt(socket.IPPROTO_TCP, option, _UNSENT_BYTES)
+            tcp.setsockopt(socket.IPPROTO_TCP, option, _UNSENT_IN_SYSTEM)
         self._pulse_later()
         self.on_open()
 

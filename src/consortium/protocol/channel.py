@@ -39,13 +39,13 @@ class Backlog:
 
 
 class Outbox:
-    __slots__ = ("_in_flight", "_window", "acked", "backlog", "credit", "pushed", "sent")
+    __slots__ = ("_in_flight", "acked", "backlog", "credit", "pushed", "sent", "window")
 
     def __init__(self, backlog: Backlog, *, pushed: int = 0, acked: int = 0) -> None:
         self.backlog = backlog
         self.pushed = pushed
         self.sent = self.acked = acked
-        self.credit = self._window = FIRST_WINDOW
+        self.credit = self.window = FIRST_WINDOW
         self._in_flight: deque[tuple[int, int]] = deque()
 
     @property
@@ -54,7 +54,7 @@ class Outbox:
         return (
             self.credit > 0
             and self.sent >= self.pushed
-            and self.backlog.size < WINDOWS_HELD * self._window
+            and self.backlog.size < WINDOWS_HELD * self.window
         )
 
     def push(self, item: Item) -> None:
@@ -90,7 +90,7 @@ class Outbox:
         in_flight = self._in_flight
         while in_flight and in_flight[0][0] <= flow.received:
             in_flight.popleft()
-        self._window = min(flow.window, MAX_WINDOW)
+        self.window = min(flow.window, MAX_WINDOW)
         self.credit = min(flow.credit, MAX_WINDOW) - sum(cost for _, cost in in_flight)
         if flow.acked > self.acked:
             self.acked = flow.acked

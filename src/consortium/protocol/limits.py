@@ -17,7 +17,7 @@ MAX_REPLY = 64 * MIB
 """A frame from the server to the SDK: it may hold a task with all its events."""
 
 FIRST_WINDOW = 256 * KIB
-MAX_WINDOW = 4 * MIB
+MAX_WINDOW = 8 * MIB
 WINDOWS_HELD = 4
 """A sender keeps this many windows of unacknowledged output before it blocks."""
 ITEM_OVERHEAD = 128

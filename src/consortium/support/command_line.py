@@ -13,6 +13,7 @@ import click
 from consortium.errors import ConsortiumError, InvalidRequestError, NotFoundError
 from consortium.support.display import printable
 from consortium.support.durations import parse_duration
+from consortium.support.system.memory import keep_freed_memory
 
 FAILED = 1
 WRONG_CALL = 2
@@ -67,6 +68,7 @@ handlers_option = click.option(
 
 def run_program(command: click.Command, name: str) -> int:
     """Run a command line, and return its exit code: the one that the command returned, or 0."""
+    keep_freed_memory()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -17,8 +17,8 @@ from consortium.support.files import explained
 from consortium.support.signals import Signal
 
 # Syncing as it grows keeps the disk's backlog short, so that no commit queues behind it.
-_SYNC_EVERY = 8 * MIB
-MAX_UNSYNCED = 32 * MIB
+_SYNC_EVERY = 12 * MIB
+_MAX_UNSYNCED = 32 * MIB
 
 
 @dataclass(slots=True)
@@ -79,7 +79,7 @@ class GrowingArtifact:
         self.append(data)
         if self.record.size - self._synced >= _SYNC_EVERY:
             self._start_sync()
-            await self.sync(self.record.size - MAX_UNSYNCED)
+            await self.sync(self.record.size - _MAX_UNSYNCED)
 
     async def sync(self, size: int) -> None:
         """Wait until the first `size` bytes are on disk."""

@@ -12,7 +12,7 @@ from consortium.errors import ConflictError, NotFoundError
 from consortium.protocol.data import clean_text
 from consortium.protocol.limits import MIB
 from consortium.protocol.records import Artifact
-from consortium.server.artifacts.growing import MAX_UNSYNCED, GrowingArtifact, Shelves
+from consortium.server.artifacts.growing import GrowingArtifact, Shelves
 from consortium.server.artifacts.store import ArtifactStore
 from consortium.server.store import schema, statements
 from consortium.server.store.database import Database
@@ -23,6 +23,9 @@ from consortium.support.files import explained
 CHUNK = 1 * MIB
 MAX_NAME = 1024
 _RECENT = 64
+_QUICK_READ_SECONDS = 0.003
+_PATIENCE_AFTER_A_SLOW_READ = 30
+"""In multiples of that read's time, so that reading holds the loop a thirtieth of the time."""
 _NAMESPACE = uuid.UUID("6f1d3c0e-52a7-4b0b-9d4e-0c7a5b1e8f21")
 
 
@@ -31,6 +34,7 @@ class Artifacts:
         self.shelves = Shelves(store, database.writer, space)
         self.growing: dict[str, GrowingArtifact] = {}
         self._database = database
+        self._reads_slow_until = 0.0
         # Spares the database a query for each chunk of an artifact that is being read.
         self._recent: dict[str, Artifact] = {}
         self._removals: dict[str, asyncio.Task[None]] = {}
@@ -104,10 +108,15 @@ class Artifacts:
         if size <= 0:
             return b""
         with explained(f"read the artifact {record.name!r}"):
-            if artifact and record.size - offset <= MAX_UNSYNCED:
-                data = store.read(artifact_id, offset, size)  # Just written, so still in memory.
-            else:
+            # From the system's cache a read takes less than the hop to a thread. One that turns
+            # out to be slow sends all reads to threads for a while.
+            started = time.monotonic()
+            if started < self._reads_slow_until:
                 data = await asyncio.to_thread(store.read, artifact_id, offset, size)
+            else:
+                data = store.read(artifact_id, offset, size)
+                if (took := time.monotonic() - started) > _QUICK_READ_SECONDS:
+                    self._reads_slow_until = started + took * _PATIENCE_AFTER_A_SLOW_READ
         if len(data) < size:
             raise ConflictError(f"The artifact {record.name!r} is damaged: its file is too short.")
         return data

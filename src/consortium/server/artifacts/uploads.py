@@ -13,6 +13,10 @@ from consortium.server.store import schema
 from consortium.server.store.database import Database
 
 
+def upload_id(owner: str, key: str) -> str:
+    return derive_id("upload", owner, key)
+
+
 class Uploads:
     def __init__(self, database: Database, artifacts: Artifacts, patience: float) -> None:
         self._database = database
@@ -31,7 +35,7 @@ class Uploads:
             watcher.cancel()
 
     async def create(self, owner: str, name: str, key: str) -> Artifact:
-        artifact_id = derive_id("upload", owner, key)
+        artifact_id = upload_id(owner, key)
         with suppress(NotFoundError):
             return await self._artifacts.get(artifact_id)
         if artifact_id not in self._artifacts.growing:

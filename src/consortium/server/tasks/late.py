@@ -5,9 +5,10 @@ import itertools
 from collections.abc import Iterable
 
 import msgspec
+from msgspec.structs import replace
 
 from consortium.errors import ConsortiumError
-from consortium.protocol.data import DataError, decode_data
+from consortium.protocol.data import MASK, DataError, decode_data
 from consortium.protocol.limits import KIB
 from consortium.protocol.messages import Cancel, End, Ending, Item, Message, OpenTask
 from consortium.protocol.records import EventType
@@ -84,6 +85,9 @@ async def attach_items(
     def note(kind: EventType, text: str, data: dict[str, object]) -> None:
         append_event(writer, heading.id, task.events, kind, text, data)
 
+    if MASK in decode_data(task.request.arguments).values():
+        # The task's secrets were erased at its end, so they could not be masked in this.
+        items = map(_without_content, items)
     complete = True
     try:
         for count, item in enumerate(items):
@@ -114,6 +118,12 @@ async def attach_items(
     await writer.synced()
     for file in files.values():
         resources.artifacts.retire(file)
+
+
+def _without_content(item: Item) -> Item:
+    if isinstance(item, Message):
+        return replace(item, text="withheld, as the task had a secret", data=b"", payload=None)
+    return replace(item, text="") if isinstance(item, End) else replace(item, payload=b"")
 
 
 def _readable(data: bytes) -> dict[str, object]:

@@ -19,7 +19,7 @@ from consortium.framework.agents import (
 )
 from consortium.framework.agents.events import EventSink
 from consortium.framework.signal_exceptions import CapabilityAuthorError
-from consortium.protocol.data import clean_text, decode_data, encode_data
+from consortium.protocol.data import clean_text, decode_data, encode_data, mask
 from consortium.protocol.limits import MAX_LAUNCH_PAYLOAD, MIB
 from consortium.protocol.payload import Payload, PayloadSource, as_payload
 from consortium.server.tasks.checkpoints import Checkpointer
@@ -136,7 +136,7 @@ class TaskRuntime:
                     self.checkpoint_if_due()
 
     async def write_output(self, stream: str, data: bytes) -> None:
-        await self._run.output.write(stream, data)
+        await self._run.output.write(stream, mask(bytes(data), self._run.secrets))
 
     def checkpoint(self) -> Awaitable[None]:
         run, line = self._run, self._line()
