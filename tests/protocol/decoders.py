@@ -27,7 +27,7 @@ _MESSAGES = [
     messages.Close(1),
     messages.Refusal("code", "reason"),
     messages.Enrol("secret", "name", "request"),
-    messages.Enrolled("id", "name", "certificate"),
+    messages.Enrolled("id", "name", "certificate", "ca"),
 ]
 _CALLS = [
     calls.Submit("web*", "exec", _DATA, ["a=b"], 1.0, key="key"),
