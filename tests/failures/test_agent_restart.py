@@ -93,6 +93,10 @@ def test_a_copied_folder_neither_takes_the_link_nor_runs_a_task_again(fleet):
         # The copy has never heard of the task, and must not be given it.
         first.kill()
         copy.wait_ready()
+        # Also if the server forgets, before that task's end is stored, which copy it went to.
+        fleet.server.kill()
+        fleet.server.start()
+        copy.wait_ready()
         assert client.wait(task.id, PATIENCE).state == "interrupted"
         assert client.run("twin", "exec", {"command": "true"}).state == "succeeded"
         assert held.starts == 1

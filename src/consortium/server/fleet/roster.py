@@ -35,6 +35,8 @@ class Report(msgspec.Struct):
     is_admin: bool = False
     facts: dict[str, Any] = {}
     allowed: list[str] = []
+    launches_before: int = 0
+    """The last launch from before this `instance` first connected. It is sent none up to there."""
 
 
 @dataclass(eq=False, slots=True)

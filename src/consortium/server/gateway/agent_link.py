@@ -100,7 +100,7 @@ class AgentLink(MessageSocket):
         if self._lane.link is self and not self._dispatcher.resources.stopping:
             self._lane.disconnect()
             self._roster.see(member, online=False)
-            log.info("%s is offline.", member.name)
+            log.info("%s is offline.", member.name, extra={"agent": member.name})
 
     async def is_alive(self) -> bool:
         if self.transport is None:
@@ -169,9 +169,13 @@ class AgentLink(MessageSocket):
             Renewed: lambda reply: self._renewals.on_renewed(self, reply),
         }
         report.allowed = hello.status.allowed
+        same_process = member.report.instance == hello.instance
+        report.launches_before = (
+            member.report.launches_before if same_process else member.last_launch
+        )
         member.report = report
         self._roster.see(member, online=True)
-        log.info("%s is online, from %s.", member.name, self.peer)
+        log.info("%s is online, from %s.", member.name, self.peer, extra={"agent": member.name})
         self._renewals.watch(self, member, self._credential)
         self.send(Welcome())
         return self._dispatcher.connect(lane, self, hello)

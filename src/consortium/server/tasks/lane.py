@@ -22,6 +22,7 @@ LINK_WINDOWS = 8 * MIB
 """The most that one agent's windows grow by together, which bounds that agent's memory too."""
 
 _RESTARTED = "The agent restarted while the task ran, so its outcome is unknown."
+_OUTPUT_GONE = "The agent no longer has output that the server needs, so the outcome is unknown."
 _RESTORED = "The server was restored from a backup, so the task's outcome is unknown."
 
 
@@ -82,7 +83,7 @@ class Lane:
         """Call in the order of the numbers, as each is stored."""
         line.launch = launch
         if self.link and line.inbox.end is None:
-            line.start(self.link, self.member.report.instance)
+            line.start(self.link)
 
     def close_line(self, line: CapabilityLine) -> None:
         del self.lines[line.number]
@@ -146,7 +147,7 @@ class Lane:
         self, line: CapabilityLine, task: OpenTask | None, link: MessageSocket, hello: Hello
     ) -> None:
         if task and task.forgotten > line.inbox.received:
-            line.end_here(Ending.INTERRUPTED, _RESTORED, out_of_reach=True)
+            line.end_here(Ending.INTERRUPTED, _OUTPUT_GONE, out_of_reach=True)
         elif task:
             line.confirmed = True
             # An agent that restarted has forgotten its input, and needs no more.
@@ -156,13 +157,13 @@ class Lane:
                 line.request_stop(line.stop)
         elif line.confirmed or line.number <= hello.mark:
             line.end_here(Ending.INTERRUPTED, _RESTARTED)
-        elif line.offered_to not in (None, hello.instance):
+        elif line.number <= self.member.report.launches_before:
             # A copy of the agent's folder would also say that it never saw the launch.
             line.end_here(Ending.INTERRUPTED, _RESTARTED)
         elif line.stop:
             line.end_here(line.stop, "")
         elif line.launch:
-            line.start(link, hello.instance)
+            line.start(link)
 
     def _count_launch(self, number: int) -> None:
         member = self.member

@@ -34,7 +34,7 @@ def open_late_line(lane: Lane, task: OpenTask, read: int, stop: str | None) -> C
     line.restore(read, task.input.received)
     if task.forgotten > line.inbox.received:
         line.inbox.received = line.inbox.acked = task.forgotten
-    line.confirmed, line.offered_to = True, lane.member.report.instance
+    line.confirmed = True
     line.late = True
     line.attach(lane.link, task.input)
     if stop:

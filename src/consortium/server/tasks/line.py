@@ -32,8 +32,8 @@ class CapabilityLine(Conversation):
         self.task_id = task_id
         self.launch: Launch | None = None
         """Set once it is on disk, and so may be sent."""
-        self.offered_to: str | None = None
-        """The agent's process that the launch may have reached. No other ever gets it."""
+        self.offered = False
+        """The launch may have reached the agent."""
         self.confirmed = False
         self.stop: Ending | None = None
         self.on_end: Callable[[End], None] | None = None
@@ -61,14 +61,14 @@ class CapabilityLine(Conversation):
         self.read_through = self.taken = self._checkpointed = read
         self.inbox.received = self.inbox.acked = max(read, spill.last)
         self.outbox = Outbox(Backlog(), pushed=sent, acked=sent)
-        self.confirmed = bool(self.inbox.received or sent)
+        self.offered, self.confirmed = True, bool(self.inbox.received or sent)
         if spill.last > read:
             self._replay = spill.read(after=read)
 
     # The link's side.
 
-    def start(self, socket: MessageSocket, instance: str) -> None:
-        self.offered_to = instance
+    def start(self, socket: MessageSocket) -> None:
+        self.offered = True
         socket.send(self.launch)
         self.outbox.resume(Flow(self.number, 0, 0, FIRST_WINDOW, FIRST_WINDOW))
         self.attach(socket)
@@ -94,7 +94,7 @@ class CapabilityLine(Conversation):
 
     def request_stop(self, ending: Ending) -> None:
         self.stop = ending
-        if self.offered_to is None:
+        if not self.offered:
             self.end_here(ending, "")
         elif self.socket:
             self.socket.send(Cancel(self.number, ending))

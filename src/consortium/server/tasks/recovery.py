@@ -85,7 +85,6 @@ async def _recover(dispatcher: Dispatcher, task: StoredTask, row: Row[Any]) -> T
         obstacle = f"{offering.name} is not resumable"
     line = run.open_line(row.number)
     line.restore(checkpoint.read, checkpoint.sent)
-    line.offered_to = lane.member.report.instance
     try:
         await run.artifacts.reopen(task.artifacts, None if obstacle else checkpoint)
         run.output.restore(checkpoint.output)
