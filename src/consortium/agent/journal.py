@@ -27,7 +27,10 @@ _sync = getattr(os, "fdatasync", os.fsync)
 
 
 class Journal:
-    def __init__(self, agent_folder: Path, spool_quota: int = SPOOL_QUOTA) -> None:
+    def __init__(
+        self, agent_folder: Path, spool_quota: int = SPOOL_QUOTA, worker: Worker | None = None
+    ) -> None:
+        """A `worker` is shared with other journals, and its owner closes it."""
         self.spool_folder = agent_folder / JOURNAL_FOLDER / "spool"
         self.spool_free = spool_quota
         make_private_folder(self.spool_folder.parent)
@@ -44,7 +47,8 @@ class Journal:
                     "as interrupted."
                 )
             self._file = path.open("r+b", buffering=0)
-        self._worker = Worker("journal")
+        self._worker = worker or Worker("journal")
+        self._owns_worker = worker is None
         self._waiting: list[Callable[[Exception | None], None]] = []
         self._syncing = False
 
@@ -81,7 +85,8 @@ class Journal:
 
     def close(self) -> None:
         self._waiting.clear()
-        self._worker.close()
+        if self._owns_worker:
+            self._worker.close()
         self._file.close()
 
 

@@ -16,6 +16,7 @@ from consortium.agent.uplink import Uplink
 from consortium.link.socket import HEARTBEAT_SECONDS
 from consortium.support.files import lock_folder
 from consortium.support.signals import deadline_after
+from consortium.support.worker import Worker
 
 DRAIN_SECONDS = 10.0
 _CLEAN_UP_SECONDS = 10.0
@@ -36,6 +37,7 @@ class AgentService:
         heartbeat: float = HEARTBEAT_SECONDS,
         spool_quota: int = SPOOL_QUOTA,
         make_uplink: Callable[..., Uplink] = Uplink,
+        journal_worker: Worker | None = None,
     ) -> None:
         self._folder = folder
         self._handlers = handlers
@@ -43,6 +45,7 @@ class AgentService:
         self._heartbeat = heartbeat
         self._spool_quota = spool_quota
         self._make_uplink = make_uplink
+        self._journal_worker = journal_worker
         self._stops = 0
         self.runtime: Runtime | None = None
 
@@ -57,7 +60,8 @@ class AgentService:
         with ExitStack() as stack:
             stack.enter_context(lock_folder(self._folder, "agent", patience=_LOCK_SECONDS))
             write_status(self._folder, False, "starting")
-            journal = stack.enter_context(closing(Journal(self._folder, self._spool_quota)))
+            journal = Journal(self._folder, self._spool_quota, self._journal_worker)
+            stack.callback(journal.close)
             runtime = stack.enter_context(closing(Runtime(self._folder, self._handlers, journal)))
             self.runtime = runtime
             for problem in [*self._handlers.problems, runtime.policy.problem()]:

@@ -18,7 +18,7 @@ from consortium.support.display import printable
 @click.group("capabilities")
 @profile_option
 def command() -> None:
-    """List the server's capabilities, or start a new one."""
+    """List or reload the server's capabilities, or start a new one."""
 
 
 @command.command("list")
@@ -39,6 +39,17 @@ async def list_capabilities(client: AsyncClient, as_json: bool) -> None:
     )
     for problem in (await client.server_info()).problems:
         notice(f"Not loaded: {problem}")
+
+
+@command.command()
+@connected
+async def reload(client: AsyncClient) -> int:
+    """Have the server read its capability folders again. Exits 1 if a file did not load."""
+    problems = await client.reload_capabilities()
+    notice(f"Reloaded. The server has {len(await client.list_capabilities())} capabilities.")
+    for problem in problems:
+        notice(f"Not loaded: {problem}")
+    return 1 if problems else 0
 
 
 @command.command()

@@ -18,13 +18,19 @@ COMMANDS = {
     "invite": ("cli.invite", "Print a token that lets a host enrol."),
     "agents": ("cli.agents", "List, label, wait for and revoke agents."),
     "ca": ("cli.ca", "Show or replace the certificate authority."),
-    "capabilities": ("cli.capabilities", "List capabilities, or start a new one."),
+    "capabilities": ("cli.capabilities", "List or reload capabilities, or start a new one."),
     "run": ("cli.run", "Run a capability on one agent or many."),
     "exec": ("cli.exec", "Run a command on one agent or many."),
     "shell": ("cli.shell", "Open a terminal on an agent."),
     "cp": ("cli.cp", "Copy files to or from agents."),
-    "tasks": ("cli.tasks", "List, show, wait for and cancel tasks."),
+    "tasks": ("cli.tasks", "List, show, wait for, cancel and approve tasks."),
+    "jobs": ("cli.jobs", "Follow, cancel, retry and approve work on many agents."),
     "artifacts": ("cli.artifacts", "List and fetch the files that tasks stored."),
+    "users": ("cli.users", "Add, list and remove users."),
+    "tokens": ("cli.tokens", "List, create and revoke tokens."),
+    "roles": ("cli.roles", "Say what users may do."),
+    "approvals": ("cli.approvals", "Say which tasks wait for a second person."),
+    "audit": ("cli.audit", "List, export and verify the audit log."),
 }
 
 

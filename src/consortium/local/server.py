@@ -2,10 +2,15 @@
 
 import asyncio
 import logging
+import signal
+import sys
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
+from consortium.errors import ConsortiumError, InvalidRequestError
 from consortium.local.options import (
     ADDRESS,
     agent_listen_option,
@@ -14,12 +19,17 @@ from consortium.local.options import (
     data_option,
     listen_option,
 )
-from consortium.server.settings import ServerSettings
+from consortium.server.logs import set_up_server_log
+from consortium.server.settings import CONFIGURATION_FILE, ServerSettings, read_configuration
 from consortium.support import eventloop
-from consortium.support.addresses import Address
-from consortium.support.command_line import set_up_logging
+from consortium.support.command_line import FOLDER
+from consortium.support.system.open_files import raise_descriptor_limit
+
+if TYPE_CHECKING:
+    from consortium.server.app import Server
 
 _FILE = click.Path(path_type=Path)
+_SPARE_DESCRIPTORS = 256
 
 log = logging.getLogger("consortium.server")
 
@@ -43,34 +53,78 @@ log = logging.getLogger("consortium.server")
     help="Your own PEM certificate chain for the API. It is read again when it changes.",
 )
 @click.option("--api-key", type=_FILE, metavar="FILE", help="The key of --api-cert.")
-def command(
-    data: Path,
-    listen: Address,
-    agent_listen: Address,
-    advertise: tuple[Address, ...],
-    capability_folders: tuple[Path, ...],
-    artifacts: str | None,
-    api_cert: Path | None,
-    api_key: Path | None,
-) -> None:
-    """Run the server in the foreground, until Ctrl-C or SIGTERM."""
-    if (api_cert is None) != (api_key is None):
+@click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    show_default=True,
+    help="How the log on stderr is written.",
+)
+def command(data: Path, **flags: Any) -> None:
+    """Run the server in the foreground, until Ctrl-C or SIGTERM. SIGHUP reloads capabilities.
+
+    Every option but --data can also be set in the folder's server.toml. A flag wins.
+    """
+    options = flags | _from_file(data, click.get_current_context())
+    own = options.pop("api_cert"), options.pop("api_key")
+    if any(own) and not all(own):
         raise click.UsageError("Give --api-cert and --api-key together.")
-    own = (api_cert, api_key) if api_cert and api_key else None
-    set_up_logging()
-    settings = ServerSettings(
-        data, listen, agent_listen, advertise, capability_folders, artifacts, api_certificate=own
-    )
+    set_up_server_log(options.pop("log_format"))
+    settings = ServerSettings(data, api_certificate=own if all(own) else None, **options)
     eventloop.run(_serve(settings))
 
 
+def _from_file(data: Path, ctx: click.Context) -> dict[str, Any]:
+    """The options that server.toml sets and no flag does. Its paths start from its own folder."""
+    configuration, found = read_configuration(data), {}
+    for option in ctx.command.params:
+        key = option.opts[0].removeprefix("--").replace("-", "_")
+        if (value := getattr(configuration, key, None)) is None or option.name is None:
+            continue
+        if option.type in (FOLDER, _FILE):
+            paths = [each and data / each for each in (value if option.multiple else [value])]
+            value = paths if option.multiple else paths[0]
+        try:
+            value = option.type_cast_value(ctx, value)
+        except click.BadParameter as error:
+            place = data / CONFIGURATION_FILE
+            raise InvalidRequestError(f"{place}, at {key}: {error.message}") from None
+        if ctx.get_parameter_source(option.name) is ParameterSource.DEFAULT:
+            found[option.name] = value
+    return found
+
+
 async def _serve(settings: ServerSettings) -> None:
-    stopping = asyncio.Event()
+    stopping, hung_up = asyncio.Event(), asyncio.Event()
     eventloop.on_stop_signal(stopping.set)
-    # Imported after the handler is in place, since it is most of the start-up.
+    if sys.platform != "win32":
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hung_up.set)
+    descriptors = raise_descriptor_limit()
+    # Imported after the handlers are in place, since it is most of the start-up.
     from consortium.server.app import Server
 
     async with Server(settings) as server:
         log.info("The administrator's profile is %s.", server.profile_path)
+        agents = len(server.resources.roster.by_id)
+        if descriptors and descriptors < agents + _SPARE_DESCRIPTORS:
+            log.warning(
+                "The limit of %d open files is too low for %d agents. Raise the hard limit: "
+                "`ulimit -Hn`, or LimitNOFILE under systemd.",
+                descriptors,
+                agents,
+            )
+        server.tasks.dispatcher.chore(_reload_at(hung_up, server))
         await stopping.wait()
         log.info("Stopping.")
+
+
+async def _reload_at(hung_up: asyncio.Event, server: "Server") -> None:
+    from consortium.server.access.audit import SERVER
+    from consortium.server.reloading import reload_capabilities
+
+    while await hung_up.wait():
+        hung_up.clear()
+        try:
+            await reload_capabilities(server.resources, SERVER)
+        except ConsortiumError as error:
+            log.error("The capabilities stay as they were: %s", error)

@@ -3,6 +3,7 @@
 import difflib
 import importlib
 import logging
+import os
 import pkgutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -57,19 +58,32 @@ class Catalogue:
     def __init__(
         self, folders: Sequence[Path], given: Iterable[type[BaseAgentCapability]] = ()
     ) -> None:
+        self._folders, self._given = folders, list(given)
         self._offerings: dict[str, Offering] = {}
+        self.load()
+
+    def load(self) -> None:
+        """Read the folders anew. A task that was already accepted keeps the class that it has."""
+        plugins, self.problems = load_plugins(self._folders, ENTRY_POINT_GROUP)
+        earlier, self._offerings = self.all(), {}
         package = consortium.capabilities
         for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
             for cls in _capabilities_in(vars(importlib.import_module(module.name)).values()):
                 offering = Offering(cls, BUILT_IN)
                 self._offerings[offering.name] = self._offerings[offering.lookup] = offering
-        plugins, self.problems = load_plugins(folders, ENTRY_POINT_GROUP)
         seen = {offering.cls for offering in self._offerings.values()}
-        for plugin in [*plugins, Plugin("the program that runs the server", list(given))]:
+        for plugin in [*plugins, Plugin("the program that runs the server", self._given)]:
             for cls in _capabilities_in(plugin.values):
                 if cls not in seen:
                     seen.add(cls)
                     self._add(Offering(cls, plugin.origin))
+        loaded = {plugin.origin for plugin in plugins}
+        for offering in earlier:
+            origin, holder = offering.origin, self._offerings.get(offering.name)
+            broke = origin not in loaded and Path(origin).is_absolute() and os.path.lexists(origin)
+            if broke and (holder is None or holder.origin == BUILT_IN):
+                self._add(offering)
+                self.problems.append(f"{origin}: {offering.name!r} keeps its last good version")
         for problem in self.problems:
             log.error("A capability did not load: %s", problem)
 

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, Literal, get_type_hints
 
 import msgspec
 
@@ -89,6 +89,16 @@ class ServerSettings:
 
 class Configuration(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The data folder's server.toml, which need not exist."""
+
+    # The options of `consortium server`.
+    listen: str | None = None
+    agent_listen: str | None = None
+    advertise: list[str] | None = None
+    capabilities: list[str] | None = None
+    artifacts: str | None = None
+    api_cert: str | None = None
+    api_key: str | None = None
+    log_format: Literal["text", "json"] | None = None
 
     limits: Limits = Limits()
     retention: Retention = Retention()

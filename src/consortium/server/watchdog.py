@@ -67,4 +67,5 @@ class Watchdog:
             format_duration(self._patience),
             heading.id,
             "".join(stack.format()).rstrip(),
+            extra={"agent": heading.agent, "task": heading.id},
         )

@@ -76,6 +76,12 @@ async def list_capabilities(request: Http) -> list[records.Capability]:
     return await perform(request, calls.ListCapabilities)
 
 
+@post("/capabilities/reload", status_code=200)
+async def reload_capabilities(request: Http) -> list[str]:
+    """Read the capability folders again. Answers with a line for each file that did not load."""
+    return await perform(request, calls.ReloadCapabilities)
+
+
 @get("/capabilities/{name:str}")
 async def get_capability(request: Http, name: FromPath[str]) -> records.Capability:
     return await perform(request, calls.GetCapability, name=name)

@@ -24,6 +24,9 @@ from consortium.server.tasks.dispatcher import Dispatcher
 MAX_ENROLLING = 256
 """Connections that have shown no certificate, at one time."""
 BACKLOG = 1024
+"""Connections that wait in the kernel, at no cost to us, for their handshake."""
+ACCEPTS_PER_TURN = 4
+"""Of the event loop, so that the API and linked agents are served between handshakes."""
 
 log = logging.getLogger("consortium.gateway")
 
@@ -84,12 +87,14 @@ class Gateway:
             self._route,
             sock=listener,
             ssl=context,
-            backlog=BACKLOG,
+            backlog=ACCEPTS_PER_TURN - 1,
             ssl_handshake_timeout=CONNECT_SECONDS,
             max_frame_size=MAX_FRAME,
             read_buffer_init_size=4096,
             **heartbeat_options(self.dispatcher.resources.limits.heartbeat),
         )
+        # The loop accepts one more than its backlog in a turn. The kernel's own queue is longer.
+        listener.listen(BACKLOG)
 
     def close(self) -> None:
         self._server.close()

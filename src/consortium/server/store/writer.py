@@ -62,6 +62,10 @@ class Writer:
         self._serial = itertools.count()
         self._busy = self._failing = self._closed = False
 
+    @property
+    def failing(self) -> bool:
+        return self._failing
+
     def write(self, statement: Statement, values: Values, *, replaces: Hashable = None) -> None:
         """A waiting row with the same `replaces` is dropped in favour of this one."""
         key = next(self._serial) if replaces is None else (statement, replaces)
