@@ -37,8 +37,8 @@ async def rotate(client: AsyncClient, as_json: bool) -> None:
     """Make a new CA. Each agent moves to it as soon as it is online."""
     _print(await client.rotate_ca(), as_json)
     notice(
-        "Back up the server's keys folder, and give each profile on another machine the output of "
-        "`consortium ca show --pem` as its ca file. Then run `consortium ca retire`."
+        "Back up the server's keys folder, and give each profile but admin.toml the output of "
+        "`consortium ca show --pem` as its ca_pem or ca file. Then run `consortium ca retire`."
     )
 
 

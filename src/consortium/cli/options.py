@@ -23,6 +23,17 @@ def _parse_pair(text: str) -> tuple[str, str]:
 PAIR = Parsed("key=value", _parse_pair)
 
 
+def names_option(*declarations: str, **settings: Any) -> Callable[[F], F]:
+    """A repeatable option whose values are comma lists. Its parameter is one list."""
+    return click.option(
+        *declarations,
+        metavar="NAME,...",
+        multiple=True,
+        callback=lambda _, __, lists: [name.strip() for each in lists for name in each.split(",")],
+        **settings,
+    )
+
+
 def _remember_profile(ctx: click.Context, _: click.Parameter, path: str | None) -> None:
     if path == "":
         # Most likely an unset variable in a script, which must not reach the default server.

@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 
 import click
 
+from consortium.cli.awaiting import until_approved
 from consortium.cli.options import profile_option, timeout_option
 from consortium.cli.remote import (
     END_OF_INPUT,
@@ -47,6 +48,8 @@ def command(agent: str, user: str | None, timeout: float | None) -> int:
         async with Watch(client) as watch:
             watch.add([await client.submit(agent, "builtin.shell", arguments, timeout=timeout)])
             on_hang_up(watch.cancel)
+            # Not yet in raw mode, so Ctrl-C cancels the wait and is not typed into the shell.
+            await until_approved(client, watch.tasks[0])
             return remote_exit_code(await _attach(client, watch, size))
 
     return run_remote(run)

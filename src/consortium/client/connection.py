@@ -3,7 +3,6 @@
 import asyncio
 import ssl
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -22,12 +21,11 @@ from consortium.protocol.calls import SOCKET_PATH, Call, RawReply, Request, Subm
 from consortium.protocol.frames import FrameDecoder
 from consortium.protocol.limits import MAX_FRAME, MAX_REPLY, MIB
 from consortium.support.backoff import retry_delay
-from consortium.support.files import explained
 from consortium.support.profile import Profile
 from consortium.support.tls import OTHER_AUTHORITY, client_context
 
 RECONNECT_SECONDS = 300.0
-_NEW_CA = " The profile's `ca` must name a file with the present CA: keys/ca.pem on the server."
+_NEW_CA = " The profile's `ca` file or `ca_pem` must hold the server's present keys/ca.pem."
 
 T = TypeVar("T")
 _encode = msgspec.msgpack.Encoder().encode
@@ -144,14 +142,12 @@ class Connection:
 
     async def _dial(self) -> _Socket:
         profile = self._profile
-        ca_pem = None
-        if profile.ca is not None:
-            with explained(f"read the CA file {profile.ca}"):
-                ca_pem = Path(profile.ca).read_text(encoding="utf-8-sig", errors="replace")
+        ca_pem = profile.trusted_pem()
         try:
             context = client_context(ca_pem)
         except (ssl.SSLError, ValueError, TypeError):
-            raise InvalidRequestError(f"{profile.ca} is not a PEM certificate.") from None
+            source = profile.ca if profile.ca_pem is None else "The profile's ca_pem"
+            raise InvalidRequestError(f"{source} is not a PEM certificate.") from None
         return await dial(
             _Socket(self),
             f"wss{profile.url.removeprefix('https')}{SOCKET_PATH}",

@@ -6,7 +6,10 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.@-]*\Z", max_length=128)]
+# Python's `$` admits a last newline, and the `\Z` that does not is unknown to JSON Schema.
+NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.@-]*$(?!\n)"
+
+Name = Annotated[str, Meta(pattern=NAME_PATTERN, max_length=128)]
 Pattern = Annotated[str, Meta(min_length=1, max_length=4096)]
 Patterns = Annotated[list[Pattern], Meta(min_length=1, max_length=256)]
 
@@ -15,7 +18,7 @@ class Action(StrEnum):
     """What a grant allows with the tasks that it covers."""
 
     RUN = "run"
-    """Start them; and cancel them, whoever started them."""
+    """Start them; and cancel those that it may read, whoever started them."""
     READ = "read"
     """See them, with their output and artifacts. Everyone can see their own."""
     APPROVE = "approve"
@@ -37,7 +40,7 @@ class Grant(Struct, forbid_unknown_fields=True):
     capabilities: Patterns
     target: Pattern = "*"
     arguments: dict[str, Any] | None = None
-    """Patterns by option. If given, an option that is not listed must keep its default."""
+    """Patterns by option. If given, each must match, and any other option keep its default."""
 
 
 class RoleDefinition(Struct, forbid_unknown_fields=True):

@@ -5,6 +5,7 @@ with its own hash: the SHA-256 of all that stands before `,"hash"`.
 """
 
 import hashlib
+import re
 from typing import NamedTuple
 
 import msgspec
@@ -59,6 +60,13 @@ def chain(head: Head, record: str) -> tuple[Head, str]:
 
 def stated_hash(line: str) -> str:
     return line[-len(GENESIS) - 2 : -2]
+
+
+def number_of(line: str, after: int) -> int:
+    """Of a page's last line. A reader that went on from a lower one would never finish."""
+    if (found := re.match(r'\{"seq":(\d{1,18}),', line)) and int(found[1]) > after:
+        return int(found[1])
+    raise AuditError(f"The records after number {after} are out of order or damaged.")
 
 
 class Verifier:

@@ -1,6 +1,7 @@
 """A client profile: where the server is, how to recognise it, and a token."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
@@ -8,6 +9,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from consortium.errors import InvalidRequestError, NotFoundError
+from consortium.support.files import explained
 from consortium.support.folders import default_server_folder
 from consortium.support.toml_files import read_toml
 
@@ -25,6 +27,8 @@ class Profile(msgspec.Struct, forbid_unknown_fields=True):
     token: str = ""
     server_name: str | None = None
     """The name that the server's certificate must hold, if that is not the host in `url`."""
+    ca_pem: str | None = None
+    """The certificate itself, in a profile that is to travel. It takes the place of `ca`."""
 
     @classmethod
     def load(cls, path: str | os.PathLike[str] | None = None) -> Self:
@@ -43,15 +47,26 @@ class Profile(msgspec.Struct, forbid_unknown_fields=True):
         if not profile.token:
             raise InvalidRequestError(f"{file}: the key 'token' is missing or empty.")
         try:
-            parts = urlsplit(profile.url.strip())
-            if parts.scheme != "https" or not parts.hostname or parts.port == 0:
-                raise ValueError
-        except ValueError:
-            raise InvalidRequestError(f"{file}: url must be like https://HOST:PORT.") from None
+            profile.url = parse_url(profile.url)
+        except InvalidRequestError as error:
+            raise InvalidRequestError(f"{file}: {error}") from None
         if not (profile.token.isascii() and profile.token.isprintable()):
             raise InvalidRequestError(f"{file}: token holds characters that no token has.")
-        profile.url = parts.geturl().rstrip("/")
         return profile
+
+    def trusted_pem(self) -> str | None:
+        if self.ca_pem is not None or self.ca is None:
+            return self.ca_pem
+        with explained(f"read the CA file {self.ca}"):
+            return Path(self.ca).read_text(encoding="utf-8-sig", errors="replace")
 
     def __repr__(self) -> str:
         return f"Profile(url={self.url!r}, ca={self.ca!r})"
+
+
+def parse_url(text: str) -> str:
+    with suppress(ValueError):
+        parts = urlsplit(text.strip())
+        if parts.scheme == "https" and parts.hostname and parts.port != 0:
+            return parts.geturl().rstrip("/")
+    raise InvalidRequestError("url must be like https://HOST:PORT.")

@@ -58,10 +58,13 @@ def convert_table(table: object, kind: type[T], path: Path, name: str = "") -> T
     except msgspec.ValidationError as error:
         cause, _, location = str(error).partition(" - at `$")
     location = location.removesuffix("`")
+    steps = re.findall(r"\[.*?\]|[^.[]+", location)
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL):
-        known = _keys_at(kind, re.findall(r"\[.*?\]|[^.[]+", location))
+        known = _keys_at(kind, steps)
         hint = suggest(unknown[1], known) or f" The keys are: {', '.join(known)}."
         cause = f"unknown key {unknown[1]!r}.{hint}"
+    elif choice := re.fullmatch(r"Invalid enum value (.*)", cause, re.DOTALL):
+        cause = f"{choice[1]} is not one of {', '.join(_keys_at(kind, steps))}."
     elif missing := re.fullmatch(r"Object missing required field `(.*)`", cause):
         cause = f"the key {missing[1]!r} is missing."
     else:
@@ -80,13 +83,17 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def write_toml(path: Path, value: object) -> None:
-    """Write a struct or a dict as a private file. TOML has no null, so `None` is left out."""
-    import tomli_w
-
+    """Write a struct or a dict as a private file."""
     from consortium.support.files import write_private
 
-    table = _without_none(msgspec.to_builtins(value))
-    write_private(path, tomli_w.dumps(table).encode())
+    write_private(path, format_toml(value).encode())
+
+
+def format_toml(value: object) -> str:
+    """TOML has no null, so `None` is left out."""
+    import tomli_w
+
+    return tomli_w.dumps(_without_none(msgspec.to_builtins(value)))
 
 
 def _without_none(value: Any) -> Any:
@@ -98,7 +105,7 @@ def _without_none(value: Any) -> Any:
 
 
 def _keys_at(kind: type, steps: list[str]) -> list[str]:
-    """The keys of the struct that `steps` lead to from `kind`."""
+    """The keys of the struct, or the values of the enum, that `steps` lead to from `kind`."""
     from msgspec import inspect
 
     def walk(node: inspect.Type, steps: list[str]) -> list[str]:
@@ -107,6 +114,8 @@ def _keys_at(kind: type, steps: list[str]) -> list[str]:
                 return [field.encode_name for field in fields]
             case inspect.StructType(fields=fields):
                 return walk(next(f.type for f in fields if f.encode_name == steps[0]), steps[1:])
+            case inspect.EnumType(cls=choices):
+                return [str(choice.value) for choice in choices]
             case inspect.UnionType(types=members):
                 return [key for member in members for key in walk(member, steps)]
             case inspect.CollectionType(item_type=inner) | inspect.DictType(value_type=inner):

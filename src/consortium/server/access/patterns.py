@@ -1,6 +1,6 @@
 """A grant's argument patterns.
 
-`*` alone matches anything. Within a longer pattern it stands for part of one plain word, so that
+`*` alone matches anything. In a longer pattern or a list it is part of one plain word, so that
 `systemctl restart *` admits no second command or flag, and `/var/log/*` no way out of the folder.
 """
 
@@ -14,13 +14,16 @@ _FLAG = re.compile(r"(?<!\S)-")
 
 
 def admits(pattern: Any, value: Any) -> bool:
-    if pattern == "*":
-        return True
+    """`value` is None for an option that was left out."""
+    return pattern == "*" or _admits_narrowly(pattern, value)
+
+
+def _admits_narrowly(pattern: Any, value: Any) -> bool:
     if isinstance(pattern, list):
         # A flat list describes a list value word by word. Any other list is alternatives.
         if isinstance(value, list) and not any(isinstance(each, list) for each in pattern):
             return len(pattern) == len(value) and all(map(_admits_word, pattern, value))
-        return any(admits(alternative, value) for alternative in pattern)
+        return any(_admits_narrowly(alternative, value) for alternative in pattern)
     if isinstance(pattern, dict):
         return isinstance(value, dict) and all(
             key in pattern and admits(pattern[key], member) for key, member in value.items()

@@ -1,6 +1,6 @@
 """What a role allows. Whatever no grant or right names is denied."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -9,8 +9,8 @@ from consortium.protocol.access import Action, Grant, Right, Role, RoleDefinitio
 from consortium.server.access.patterns import admits
 from consortium.server.fleet.targets import Labelled, Target
 
-Arguments = Callable[[], Mapping[str, Any]]
-"""Gives a task's arguments that differ from their defaults. Few grants need to look."""
+Arguments = Callable[[Container[str]], Mapping[str, Any]]
+"""Gives a task's arguments of these names, and any other that differs from its default."""
 
 
 class Powers:
@@ -47,7 +47,7 @@ class Powers:
             if not (target.matches(agent) if agent else grant.target == "*"):
                 reason = "no grant for that capability covers that agent"
             elif (refused := _refused_argument(grant, arguments)) is not None:
-                reason = f"its grant does not admit that value of {refused!r}"
+                reason = f"the option {refused!r} is not as its grant requires"
             else:
                 return None
         return reason
@@ -60,9 +60,10 @@ def _names(grant: Grant, capability: str) -> bool:
 def _refused_argument(grant: Grant, arguments: Arguments) -> str | None:
     if grant.arguments is None:
         return None
-    given = arguments()
-    for name, value in given.items():
-        if name not in grant.arguments or not admits(grant.arguments[name], value):
+    given = arguments(grant.arguments)
+    # Leaving an option out is no way round its pattern: without `user`, exec runs as the agent.
+    for name in [*given, *grant.arguments]:
+        if name not in grant.arguments or not admits(grant.arguments[name], given.get(name)):
             return name
     return None
 

@@ -11,6 +11,7 @@ import msgspec
 from consortium.errors import ConsortiumError, InvalidRequestError, LimitError
 from consortium.link.socket import MessageSocket
 from consortium.protocol.calls import Call, Reply, Request
+from consortium.protocol.complaints import invalid
 from consortium.protocol.data import clean_text
 from consortium.protocol.frames import FrameDecoder
 from consortium.server.access.caller import Session
@@ -29,7 +30,7 @@ def decode_call(encoded: msgspec.Raw) -> Call[Any] | None:
     except RecursionError:
         raise InvalidRequestError("The call is nested too deeply.") from None
     except (ValueError, TypeError, OverflowError) as error:
-        raise InvalidRequestError(f"The call is not valid: {error}") from None
+        raise invalid(error) from None
     return call
 
 

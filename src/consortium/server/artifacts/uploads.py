@@ -5,7 +5,12 @@ from contextlib import suppress
 
 from sqlalchemy import select
 
-from consortium.errors import ConflictError, InvalidRequestError, NotFoundError
+from consortium.errors import (
+    ConflictError,
+    InvalidRequestError,
+    NotFoundError,
+    PermissionDeniedError,
+)
 from consortium.protocol.records import Artifact
 from consortium.server.artifacts.growing import GrowingArtifact
 from consortium.server.artifacts.service import Artifacts, artifact_record, derive_id
@@ -64,8 +69,10 @@ class Uploads:
 
     def _own(self, owner: str, artifact_id: str) -> GrowingArtifact:
         artifact = self._artifacts.growing.get(artifact_id)
-        if artifact is None or artifact.record.owner != owner or artifact.record.task_id:
+        if artifact is None:
             raise ConflictError(f"{artifact_id!r:.80} is not an upload of yours that is open.")
+        if artifact.record.owner != owner or artifact.record.task_id:
+            raise PermissionDeniedError("That artifact is not an upload of yours.")
         return artifact
 
     def _watch(self, artifact: GrowingArtifact) -> None:

@@ -46,6 +46,11 @@ def covers(run: "TaskRun", consent: Consent, message: Message) -> bool:
     return run.unseal(consent.digest) == _digest(message)
 
 
+def names(run: "TaskRun", artifact_id: str) -> bool:
+    """Whether the task's approval rests on what that artifact holds."""
+    return run.consent is not None and artifact_id.encode() in run.arguments
+
+
 def ask_again(run: "TaskRun", consent: Consent, message: Message) -> None:
     """`on_launch` changed the message, so the approval no longer covers it."""
     before = consent.approval
@@ -75,7 +80,11 @@ async def decide(run: "TaskRun", caller: Caller, revision: int | None, reason: s
         raise ConflictError(f"Task {heading.id} is not awaiting approval.")
     writer = resources.database.writer
     if revision is None:
-        writer.write(*audit.entry(caller.name, "task.refused", task=heading.id, reason=reason))
+        writer.write(
+            *audit.entry(
+                caller.name, "task.refused", task=heading.id, agent=heading.agent, reason=reason
+            )
+        )
         run.abandon(TaskState.DENIED, f"Denied by {caller.name}{f': {reason}' if reason else '.'}")
         await run.wait()
         return
@@ -84,11 +93,7 @@ async def decide(run: "TaskRun", caller: Caller, revision: int | None, reason: s
             f"The message of task {heading.id} is at revision {consent.approval.revision}, not "
             f"{revision}. Read it again, then approve that."
         )
-    if any(
-        key.encode() in run.arguments
-        for key, each in resources.artifacts.growing.items()
-        if each.open
-    ):
+    if any(names(run, key) for key, each in resources.artifacts.growing.items() if each.open):
         raise ConflictError("The task names an artifact that is still being written. Wait for it.")
     approval = consent.approval
     approved = records.Approval(

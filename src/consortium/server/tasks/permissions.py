@@ -1,6 +1,6 @@
 """Who may do what with a task, and with what it produced. Every way in comes through here."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +11,7 @@ from consortium.errors import NotFoundError, PermissionDeniedError
 from consortium.protocol.access import Action, Right
 from consortium.protocol.data import decode_data
 from consortium.protocol.records import Artifact
+from consortium.protocol.states import TaskState
 from consortium.server.access.caller import Caller
 from consortium.server.store import schema
 from consortium.server.tasks.resources import Resources
@@ -25,14 +26,14 @@ def objection(
     agent: str,
     request: Request,
 ) -> str | None:
-    def chosen_arguments() -> Mapping[str, Any]:
+    def chosen_arguments(named: Container[str]) -> Mapping[str, Any]:
         given = decode_data(request.arguments)
         with suppress(NotFoundError):
             options = resources.catalogue.get(request.lookup).cls.options
             return {
                 name: value
                 for name, value in given.items()
-                if name not in options or value != options[name].default()
+                if name in named or name not in options or value != options[name].default()
             }
         return given
 
@@ -55,10 +56,11 @@ def require(
 
 
 def may_read(resources: Resources, caller: Caller, task: Heading, request: Request) -> bool:
-    """An approver has to see what they approve."""
+    """An approver has to see what they approve, but not what comes of it."""
+    waits = task.state is TaskState.AWAITING_APPROVAL
     return task.submitted_by == caller.name or any(
         not objection(resources, caller, action, task.capability, task.agent, request)
-        for action in ([Action.READ] if task.state.is_final else [Action.READ, Action.APPROVE])
+        for action in ([Action.READ, Action.APPROVE] if waits else [Action.READ])
     )
 
 
