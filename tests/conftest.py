@@ -1,6 +1,7 @@
 import pytest
 
 from tests.processes import Fleet
+from tests.sites import running_site
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -23,3 +24,9 @@ def fleet(tmp_path_factory):
 def module_fleet(tmp_path_factory):
     with Fleet(tmp_path_factory.mktemp("fleet")) as fleet:
         yield fleet
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    with running_site(tmp_path_factory.mktemp("site")) as site:
+        yield site

@@ -12,7 +12,9 @@ A, B = SimpleNamespace(id="1", agent="a"), SimpleNamespace(id="2", agent="b\n")
 def printed(tasks, *steps):
     """Each step is a task and its next stdout; None is its end."""
     written = []
-    printer = LinePrinter(tasks, lambda text, _: written.append(click.unstyle(text)))
+    printer = LinePrinter(
+        [task.agent for task in tasks], lambda text, _: written.append(click.unstyle(text))
+    )
     for task, data in steps:
         output = [Output("stdout", data)] if data else []
         printer.show(task, SimpleNamespace(output=output, task=None if data else task))

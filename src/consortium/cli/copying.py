@@ -26,6 +26,7 @@ class Copy:
     watch: Watch
     meter: Meter | None
     recursive: bool
+    parallel: int | None
     timeout: float | None
     queue_for: float
     ended: list[Task] = field(default_factory=list)

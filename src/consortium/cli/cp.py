@@ -28,6 +28,12 @@ _REMOTE = re.compile(r"([^/\\:]{2,}):(.*)" if sys.platform == "win32" else r"([^
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 @click.argument("destination")
 @click.option("-r", "--recursive", is_flag=True, help="Copy folders, with all that they hold.")
+@click.option(
+    "--parallel",
+    type=click.IntRange(1, 1000),
+    metavar="N",
+    help="The most hosts at a time. Default: 64 for an upload, 8 for a download.",
+)
 @timeout_option
 @queue_for_option
 @json_option
@@ -37,6 +43,7 @@ async def command(
     sources: tuple[str, ...],
     destination: str,
     recursive: bool,
+    parallel: int | None,
     timeout: float | None,
     queue_for: float,
     as_json: bool,
@@ -57,9 +64,9 @@ async def command(
     remote_destination = _remote(destination)
     if len(remote_sources) != (0 if remote_destination else len(sources)):
         raise click.UsageError("Either every SOURCE or the DESTINATION must be TARGET:PATH.")
-    async with Watch(client) as watch:
+    async with Watch(client, needs_us=True) as watch:
         with terminal_meter() as meter:
-            copy = Copy(client, watch, meter, recursive, timeout, queue_for)
+            copy = Copy(client, watch, meter, recursive, parallel, timeout, queue_for)
             if remote_destination:
                 from consortium.cli.cp_upload import upload
 

@@ -53,7 +53,7 @@ async def download(copy: Copy, sources: Sequence[Remote], destination: str) -> N
                 copy.failures.append((agent.name, str(error)))
 
     try:
-        await asyncio.gather(*(work() for _ in range(AT_ONCE)))
+        await asyncio.gather(*(work() for _ in range(copy.parallel or AT_ONCE)))
     finally:
         for folder in reversed(made):
             with suppress(OSError):  # Only one in which nothing landed.

@@ -8,12 +8,16 @@ from typing import Any
 from blake3 import blake3
 
 from consortium.cli.copying import Copy, Remote, failure_of
+from consortium.cli.starting import Start, is_one_name
 from consortium.client import Artifact, AsyncClient, Task, Update
+from consortium.client.jobs import JobOptions
 from consortium.support.transfer.guard import Unguarded
 from consortium.support.transfer.names import copy_name, quote_path
 from consortium.support.transfer.packing import Packer
 from consortium.support.transfer.reading import Source
 from consortium.support.transfer.threads import read_ahead
+
+AT_ONCE = 64
 
 
 async def upload(copy: Copy, paths: Sequence[str], remote: Remote) -> None:
@@ -29,15 +33,18 @@ async def upload(copy: Copy, paths: Sequence[str], remote: Remote) -> None:
             arguments |= {"mode": f"{file.mode:04o}", "mtime_ns": file.mtime_ns}
         arguments["artifact"] = artifact_id = (await copy.client.create_artifact(name)).id
         try:
-            copy.watch.add(
-                await copy.client.submit_many(
-                    remote.target,
-                    "builtin.upload",
-                    arguments,
-                    timeout=copy.timeout,
-                    queue_for=copy.queue_for,
-                )
+            batch: JobOptions = {"batch": copy.parallel or AT_ONCE}
+            await Start({} if is_one_name(remote.target) else batch).begin(
+                copy.client,
+                copy.watch,
+                remote.target,
+                "builtin.upload",
+                arguments,
+                timeout=copy.timeout,
+                queue_for=copy.queue_for,
             )
+            if copy.meter:
+                await copy.watch.follow_each()
             copy.ended += await _send(copy, artifact_id, content, size)
         finally:
             await copy.delete(artifact_id)

@@ -17,13 +17,20 @@ from consortium.cli.remote import (
     remote_exit_code,
     run_remote,
 )
+from consortium.cli.starting import Start, rollout_options
 from consortium.cli.stdio import STDERR, STDOUT, Outlet, has_piped_input, read_input
 from consortium.cli.watch import OnUpdate, Watch, exit_code
 from consortium.client import AsyncClient, Task, TaskState, Update
-from consortium.errors import InvalidRequestError
+from consortium.client.jobs import SubmitOptions
+from consortium.errors import InvalidRequestError, LimitError
+from consortium.protocol.limits import MIB
 from consortium.support.command_line import json_option, notice, print_json
 from consortium.support.display import printable
 from consortium.support.system.console import on_hang_up
+
+_EXEC = "builtin.exec"
+_INPUT_KEPT = 64 * MIB
+"""For the hosts of later batches."""
 
 
 @click.command("exec", cls=RemoteCommand)
@@ -34,6 +41,7 @@ from consortium.support.system.console import on_hang_up
 @click.option("--user", metavar="NAME", help="Run it as this user. Default: the agent's own.")
 @click.option("-n", "--no-input", is_flag=True, help="Leave stdin unread.")
 @task_options
+@rollout_options
 @json_option
 @profile_option
 def command(
@@ -46,6 +54,7 @@ def command(
     timeout: float | None,
     queue_for: float,
     detach: bool,
+    start: Start,
     as_json: bool,
 ) -> int:
     """Run a command on each agent that TARGET matches.
@@ -60,37 +69,50 @@ def command(
 
     async def run(client: AsyncClient) -> int:
         _require_unicode([*words, cwd or "", user or "", *map("=".join, env)])
+        options: SubmitOptions = {"timeout": timeout, "queue_for": queue_for}
+        if start.dry_run:
+            return await start.print_forecast(client, as_json, target, _EXEC, arguments, **options)
         async with Watch(client) as watch:
-            watch.add(
-                await client.submit_many(
-                    target, "builtin.exec", arguments, timeout=timeout, queue_for=queue_for
-                )
-            )
-            if detach and not watch.interrupted:
-                from consortium.cli.results import print_detached
+            await start.begin(client, watch, target, _EXEC, arguments, **options)
+            if detach:
+                from consortium.cli.run import report
 
-                return print_detached(watch.tasks, as_json)
-            return await _see_through(client, watch, interactive, as_json)
+                return await report(watch, detach, as_json)
+            source = _piped_input(watch, start.in_batches) if interactive else None
+            return await _see_through(client, watch, source, start.in_batches, as_json)
 
     return run_remote(run)
 
 
-async def _see_through(client: AsyncClient, watch: Watch, interactive: bool, as_json: bool) -> int:
-    on_hang_up(watch.cancel)
-    outlet = Outlet(on_failure=watch.cancel)
-    alone = len(watch.tasks) == 1
+async def _see_through(
+    client: AsyncClient,
+    watch: Watch,
+    source: AsyncIterator[Input] | None,
+    in_batches: bool,
+    as_json: bool,
+) -> int:
+    if job := watch.job:
+        job.announce(always=False)
+        if source or not as_json:
+            await watch.follow_each(however_many=source is not None)
+    else:
+        on_hang_up(watch.cancel)
+    outlet = Outlet(on_failure=watch.reader_left)
+    alone = len(watch.agents) == 1
     show: OnUpdate = _print_if_ended
     if not as_json:
-        show = _as_it_is(outlet) if alone else _as_lines(outlet, watch.tasks)
-    source = _piped_input() if interactive else None
-    ended = await feed_to_end(client, watch, source, show, output=not as_json)
+        show = _as_it_is(outlet) if alone else _as_lines(outlet, watch)
+    ended = await feed_to_end(client, watch, source, show, output=not as_json, keep=in_batches)
+    if job and job.on_counts and (pending := job.on_counts("")):
+        await pending
     await outlet.flush()
-    if alone:
+    if alone or job is None:
         return remote_exit_code(ended[0])
+    job.print_summary(folded=not as_json)
     if exit_code(ended):
         from consortium.cli.results import tally
 
-        notice(click.unstyle(tally(ended)))
+        notice(click.unstyle(tally(job.latest.counts)))
     return exit_code(ended)
 
 
@@ -109,12 +131,25 @@ def _as_it_is(outlet: Outlet) -> OnUpdate:
     return show
 
 
-def _as_lines(outlet: Outlet, tasks: Sequence[Task]) -> OnUpdate:
+def _as_lines(outlet: Outlet, watch: Watch) -> OnUpdate:
     from consortium.cli.lines import LinePrinter
     from consortium.cli.results import outcome_lines
+    from consortium.cli.status_line import CLEAR, status_text
 
     texts: list[tuple[int, str]] = []
-    printer = LinePrinter(tasks, lambda text, err: texts.append((STDERR if err else STDOUT, text)))
+    printer = LinePrinter(
+        watch.agents, lambda text, err: texts.append((STDERR if err else STDOUT, text))
+    )
+
+    status = ""
+
+    async def show_counts(line: str) -> None:
+        nonlocal status
+        status = status_text(line)
+        await outlet.write(STDERR, _encoded(status))
+
+    if watch.job and os.isatty(STDOUT) and os.isatty(STDERR):
+        watch.job.on_counts = show_counts
 
     async def show(task: Task, update: Update) -> None:
         printer.show(task, update)
@@ -122,6 +157,8 @@ def _as_lines(outlet: Outlet, tasks: Sequence[Task]) -> OnUpdate:
             printer.print(task, outcome_lines(update.task), err=True)
         ready, texts[:] = texts[:], []
         for fd, text in ready:
+            if status:
+                text = CLEAR + text + status
             await outlet.write(fd, _encoded(text if os.isatty(fd) else click.unstyle(text)))
 
     return show
@@ -149,8 +186,15 @@ def _encoded(text: str) -> bytes:
     return text.encode(sys.stdout.encoding, "backslashreplace")
 
 
-async def _piped_input() -> AsyncIterator[Input]:
+async def _piped_input(watch: Watch, in_batches: bool) -> AsyncIterator[Input]:
+    size = 0
     async for chunk in read_input():
+        if in_batches and (size := size + len(chunk)) > _INPUT_KEPT:
+            watch.cancel()
+            raise LimitError(
+                f"A job in batches takes {_INPUT_KEPT // MIB} MiB of input at most, so it was "
+                "cancelled. Send the file with `consortium cp` first."
+            )
         yield chunk
     yield END_OF_INPUT
 

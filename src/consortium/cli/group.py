@@ -26,6 +26,7 @@ COMMANDS = {
     "tasks": ("cli.tasks", "List, show, wait for, cancel and approve tasks."),
     "jobs": ("cli.jobs", "Follow, cancel, retry and approve work on many agents."),
     "artifacts": ("cli.artifacts", "List and fetch the files that tasks stored."),
+    "console": ("cli.console", "Print a link that signs you in to the web console."),
     "users": ("cli.users", "Add, list and remove users."),
     "tokens": ("cli.tokens", "List, create and revoke tokens."),
     "roles": ("cli.roles", "Say what users may do."),

@@ -40,9 +40,9 @@ class _LineBuffer:
 class LinePrinter:
     """Give `show` to `Watch.to_end`. A task's stdout goes to stdout, and its stderr to stderr."""
 
-    def __init__(self, tasks: Sequence[Task], write: Write = write_plainly) -> None:
+    def __init__(self, agents: Sequence[str], write: Write = write_plainly) -> None:
         self._write = write
-        self._width = max(len(printable(t.agent)) for t in tasks) if len(tasks) > 1 else 0
+        self._width = max(len(printable(agent)) for agent in agents) if len(agents) > 1 else 0
         self._buffers: dict[str, dict[str, _LineBuffer]] = {}
 
     def show(self, task: Task, update: Update) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Self
 
+import click
 from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -25,9 +26,9 @@ _BAR_WIDTH = 24
 
 class ProgressBars:
     def __init__(self, tasks: Sequence[Task]) -> None:
-        self._total = len(tasks)
+        self._counts = ""
         self._running = {task.id: (task.agent, Cursor(state=task.state)) for task in tasks}
-        self._name_width = max(len(printable(task.agent)) for task in tasks)
+        self._name_width = max((len(printable(task.agent)) for task in tasks), default=0)
         self._started = time.monotonic()
         self._spinner = Spinner("dots", style="cyan")
         self._live = Live(
@@ -48,9 +49,12 @@ class ProgressBars:
 
     def show(self, task: Task, update: Update) -> None:
         if update.task:
-            del self._running[task.id]
+            self._running.pop(task.id, None)
         else:
             self._running[task.id] = task.agent, update.cursor
+
+    def show_counts(self, line: str) -> None:
+        self._counts = f"{click.unstyle(line)}; "
 
     def write_above(self, text: str, _err: bool) -> None:
         self._live.console.print(Segments([Segment(text)]), crop=False)
@@ -69,6 +73,5 @@ class ProgressBars:
             row.add_row(*cells, Text(status, no_wrap=True, overflow="ellipsis"))
             grid.add_row(row)
         elapsed = format_duration(int(time.monotonic() - self._started))
-        count = f"{self._total - len(running)} of {self._total} ended, " if self._total > 1 else ""
-        grid.add_row(Text(f"{count}{elapsed}; Ctrl-C cancels", "dim"))
+        grid.add_row(Text(f"{self._counts}{elapsed}; Ctrl-C cancels", "dim"))
         return grid

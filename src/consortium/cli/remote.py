@@ -56,11 +56,17 @@ async def feed_to_end(
     on_update: OnUpdate,
     *,
     output: bool = True,
+    keep: bool = False,
 ) -> list[Task]:
-    """`watch.to_end`, while all that `source` gives goes to each of the tasks."""
+    """`watch.to_end`, while all that `source` gives goes to each of the tasks.
+
+    With `keep`, input is held for a task that is not reading, which then holds up no other.
+    """
     if source is None:
         return await watch.to_end(on_update, output=output)
-    queues: dict[str, asyncio.Queue[Input]] = {task.id: asyncio.Queue(1) for task in watch.tasks}
+    queues: dict[str, asyncio.Queue[Input]] = {
+        task.id: asyncio.Queue(0 if keep else 1) for task in watch.tasks
+    }
 
     async def share() -> None:
         async for message in source:

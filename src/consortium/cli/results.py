@@ -1,6 +1,5 @@
 """Tasks, their events and their data, as escaped lines of text."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -44,11 +43,10 @@ def outcome_lines(task: Task) -> list[str]:
     return lines
 
 
-def tally(tasks: Sequence[Task]) -> str:
+def tally(counts: Mapping[TaskState, int]) -> str:
     """Like `3 tasks: 2 succeeded, 1 failed`."""
-    counts = Counter(task.state for task in tasks)
-    parts = [f"{counts[state]} {state_cell(state)}" for state in TaskState if counts[state]]
-    return f"{len(tasks)} tasks: {', '.join(parts)}"
+    parts = [f"{counts[state]} {state_cell(state)}" for state in TaskState if counts.get(state)]
+    return f"{sum(counts.values())} tasks: {', '.join(parts)}"
 
 
 def time_taken(task: TaskSummary) -> str | None:

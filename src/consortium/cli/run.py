@@ -16,8 +16,11 @@ from consortium.cli.results import (
     print_detached,
     tally,
 )
+from consortium.cli.secret_words import secret_words
+from consortium.cli.starting import Start, rollout_options
 from consortium.cli.watch import Watch, exit_code
 from consortium.client import AsyncClient, Task, Update
+from consortium.client.jobs import SubmitOptions
 from consortium.support.command_line import json_option, print_json, say
 
 
@@ -39,6 +42,8 @@ class _RunCommand(click.Command):
 @click.argument("capability")
 @click.argument("words", nargs=-1, metavar="[NAME=VALUE]...")
 @task_options
+@rollout_options
+@secret_words
 @json_option
 @click.option(
     "-h", "--help", "wants_help", is_flag=True, is_eager=True, help="Show this message and exit."
@@ -52,6 +57,7 @@ async def command(
     timeout: float | None,
     queue_for: float,
     detach: bool,
+    start: Start,
     as_json: bool,
     wants_help: bool,
 ) -> int:
@@ -63,17 +69,31 @@ async def command(
     if wants_help:
         await _print_help(client, target, capability)
         return 0
+    options: SubmitOptions = {"words": words, "timeout": timeout, "queue_for": queue_for}
+    if start.dry_run:
+        return await start.print_forecast(client, as_json, target, capability, **options)
     async with Watch(client) as watch:
-        watch.add(
-            await client.submit_many(
-                target, capability, words=words, timeout=timeout, queue_for=queue_for
-            )
-        )
-        if detach and not watch.interrupted:
-            return print_detached(watch.tasks, as_json)
-        if as_json:
-            return exit_code(await watch.to_end(_print_if_ended, output=False))
-        return exit_code(await show_to_end(watch))
+        await start.begin(client, watch, target, capability, **options)
+        return await report(watch, detach, as_json)
+
+
+async def report(watch: Watch, detach: bool, as_json: bool) -> int:
+    """Print what has just been submitted, and return the exit code."""
+    if watch.job:
+        watch.job.announce(always=detach)
+    if detach and not watch.interrupted:
+        await watch.follow_each(however_many=True)
+        return print_detached(watch.tasks, as_json)
+    if as_json:
+        ended = await watch.to_end(_print_if_ended, output=False)
+    else:
+        await watch.follow_each()
+        ended = await show_to_end(watch)
+    if watch.job:
+        watch.job.print_summary(folded=not as_json)
+        if len(ended) > 1 and not as_json:
+            say(tally(watch.job.latest.counts))
+    return exit_code(ended)
 
 
 async def show_to_end(watch: Watch) -> list[Task]:
@@ -82,18 +102,16 @@ async def show_to_end(watch: Watch) -> list[Task]:
         from consortium.cli.progress import ProgressBars
 
         with ProgressBars(watch.tasks) as bars:
-            transcript = _Transcript(LinePrinter(watch.tasks, bars.write_above))
+            transcript = _Transcript(LinePrinter(watch.agents, bars.write_above))
+            if watch.job:
+                watch.job.on_counts = bars.show_counts
 
             def show(task: Task, update: Update) -> None:
                 bars.show(task, update)
                 transcript.show(task, update)
 
-            ended = await watch.to_end(show)
-    else:
-        ended = await watch.to_end(_Transcript(LinePrinter(watch.tasks)).show)
-    if len(ended) > 1:
-        say(tally(ended))
-    return ended
+            return await watch.to_end(show)
+    return await watch.to_end(_Transcript(LinePrinter(watch.agents)).show)
 
 
 class _Transcript:

@@ -7,6 +7,7 @@ descriptors are shared with other programs, so they cannot be made non-blocking.
 import asyncio
 import os
 import select
+import sys
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 
@@ -19,9 +20,20 @@ STDIN, STDOUT, STDERR = 0, 1, 2
 
 def has_piped_input() -> bool:
     try:
+        if _is_spent_pipe():
+            return False
         return not (os.isatty(STDIN) or os.path.samestat(os.fstat(STDIN), os.stat(os.devnull)))  # noqa: PTH116
     except OSError:
         return False
+
+
+def _is_spent_pipe() -> bool:
+    """Closed with nothing in it, as many programs leave the stdin of those that they start."""
+    if sys.platform != "linux":
+        return False
+    poller = select.poll()
+    poller.register(STDIN, select.POLLIN)
+    return poller.poll(0) == [(STDIN, select.POLLHUP)]
 
 
 async def read_input() -> AsyncIterator[bytes]:

@@ -1,9 +1,13 @@
 """`consortium tasks`."""
 
+from functools import partial
+
 import click
 
+from consortium.cli import approving
 from consortium.cli.connect import connected
 from consortium.cli.options import profile_option
+from consortium.cli.paging import limit_option, up_to
 from consortium.cli.results import artifact_line, data_lines, event_line, progress_text, time_taken
 from consortium.cli.tables import field_lines, local_time, print_list, state_cell
 from consortium.cli.watch import exit_code
@@ -19,11 +23,12 @@ _LISTED_MESSAGE = 60
 @click.group("tasks")
 @profile_option
 def command() -> None:
-    """List, show, wait for and cancel tasks."""
+    """List, show, wait for, cancel, approve and deny tasks."""
 
 
 @command.command("list")
 @click.option("--agent", metavar="NAME", help="Only this agent's.")
+@click.option("--job", "job_id", metavar="ID", help="Only this job's.")
 @click.option("--capability", metavar="NAME", help="Only this capability's.")
 @click.option(
     "--state",
@@ -31,29 +36,33 @@ def command() -> None:
     metavar="STATE",
     help="Only those in this state, like running or failed.",
 )
-@click.option(
-    "--limit", type=click.IntRange(min=1), default=100, show_default=True, help="The most to list."
-)
+@click.option("--user", metavar="NAME", help="Only those that this user submitted.")
+@limit_option(100)
 @click.option("--before", metavar="ID", help="Only those older than this task: the next page.")
 @json_option
 @connected
 async def list_tasks(
     client: AsyncClient,
     agent: str | None,
+    job_id: str | None,
     capability: str | None,
     state: str | None,
+    user: str | None,
     limit: int,
     before: str | None,
     as_json: bool,
 ) -> None:
     """List tasks, newest first."""
-    tasks = await client.list_tasks(
+    fetch = partial(
+        client.list_tasks,
         agent=agent,
+        job_id=job_id,
         capability=capability,
         state=TaskState(state) if state else None,
         before=before,
-        limit=limit,
+        submitted_by=user,
     )
+    tasks = await up_to(limit, fetch, "id", "--before")
     headers = ("ID", "CREATED", "AGENT", "CAPABILITY", "STATE", "MESSAGE")
     print_list(tasks, as_json, headers, _row, if_empty="No tasks.")
 
@@ -99,6 +108,44 @@ async def cancel(client: AsyncClient, task_id: str, as_json: bool) -> None:
         say(printable(f"Cancelled {task.capability} on {task.agent}."))
 
 
+@command.command()
+@click.argument("task_id", metavar="ID")
+@approving.revision_option
+@approving.yes_option
+@json_option
+@connected
+async def approve(
+    client: AsyncClient, task_id: str, revision: int | None, yes: bool, as_json: bool
+) -> None:
+    """Show what another user's task will send, and let exactly that go ahead."""
+    task = await client.get_task(task_id)
+    approval = approving.pending_approval(task)
+    approving.show_request(task, approval)
+    approving.agree_to(approval.revision, revision, yes)
+    _print_decision("Approved", await client.approve(task.id, approval.revision), as_json)
+
+
+@command.command()
+@click.argument("task_id", metavar="ID")
+@click.option("--reason", default="", help="For the submitter and the audit log.")
+@approving.yes_option
+@json_option
+@connected
+async def deny(client: AsyncClient, task_id: str, reason: str, yes: bool, as_json: bool) -> None:
+    """End a task that awaits approval, with nothing sent."""
+    task = await client.get_task(task_id)
+    approving.show_request(task, approving.pending_approval(task))
+    approving.confirm("Deny this?", yes)
+    _print_decision("Denied", await client.deny(task.id, reason), as_json)
+
+
+def _print_decision(verdict: str, task: Task, as_json: bool) -> None:
+    if as_json:
+        print_json(task)
+    else:
+        say(printable(f"{verdict} {task.capability} on {task.agent}."))
+
+
 def _row(task: TaskSummary) -> tuple[object, ...]:
     message = task.message
     if len(message) > _LISTED_MESSAGE:
@@ -113,6 +160,7 @@ def _print_task(task: Task, as_json: bool) -> None:
         return
     fields = {
         "id": task.id,
+        "job": task.job_id,
         "agent": task.agent,
         "capability": task.capability,
         "state": state_cell(task.state),
@@ -123,6 +171,7 @@ def _print_task(task: Task, as_json: bool) -> None:
     }
     sections = {
         "arguments": data_lines(task.arguments),
+        "approval": approving.approval_lines(task.approval) if task.approval else [],
         "events": [f"{local_time(event.time)}  {event_line(event)}" for event in task.events],
         "data": data_lines(task.data),
         "artifacts": [artifact_line(artifact) for artifact in task.artifacts],

@@ -4,15 +4,21 @@ import asyncio
 import signal
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from consortium.client import AsyncClient, Task, TaskState, Update
+from consortium.cli.awaiting import announce, announce_if_held_again
+from consortium.client import AsyncClient, Job, Task, TaskState, Update
 from consortium.errors import ConsortiumError
 from consortium.protocol.limits import KIB, MIB
 from consortium.support.command_line import FAILED, notice
 
+if TYPE_CHECKING:
+    from consortium.cli.job_watch import JobWatch
+
 OUTPUT_IN_FLIGHT = 8 * MIB
 """Shared between the tasks that are watched, so that memory does not grow with the fleet."""
+LIVE_HOSTS = 32
+"""A job of up to this many hosts is shown live. Past it, a host's output comes at its end."""
 _LEAST_OUTPUT = 4 * KIB
 _PARTING_SECONDS = 2.0
 
@@ -23,14 +29,17 @@ class Watch:
     """Enter it before submitting, so that no signal falls between a task's start and its watch.
 
         async with Watch(client) as watch:
-            watch.add(await client.submit_many(target, "ping"))
+            watch.add([await client.submit(agent, "ping")])
             return exit_code(await watch.to_end(on_update))
 
     The first Ctrl-C or SIGTERM cancels the tasks, whose ends then arrive as usual. The second
     leaves at once. An error that leaves the block, such as a closed pipe, cancels them too.
+    A job outlives its operator, so only Ctrl-C cancels one, unless `needs_us` is set.
     """
 
-    def __init__(self, client: AsyncClient) -> None:
+    def __init__(self, client: AsyncClient, *, needs_us: bool = False) -> None:
+        self.job: JobWatch | None = None
+        self._needs_us = needs_us
         self.interrupted = False
         self.tasks: list[Task] = []
         self._client = client
@@ -48,7 +57,11 @@ class Watch:
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         for number, handler in self._old_handlers.items():
             signal.signal(number, handler)
-        if isinstance(error, Exception):
+        if error and self._leaves_job and self.job and not self._cancels:
+            job_id = self.job.job.id
+            with suppress(OSError):
+                notice(f"The job goes on. To stop it: consortium jobs cancel {job_id}")
+        elif isinstance(error, Exception):
             self.cancel()
             if self._cancels:
                 await asyncio.wait(self._cancels.values(), timeout=_PARTING_SECONDS)
@@ -56,14 +69,49 @@ class Watch:
             cancel.cancel()
 
     def add(self, tasks: Iterable[Task]) -> None:
+        known = len(self.tasks)
         self.tasks += tasks
+        announce(self.tasks[known:])
         if self.interrupted:
             self.cancel()
 
+    def add_job(self, job: Job) -> None:
+        from consortium.cli.job_watch import JobWatch
+
+        self.job = JobWatch(self._client, job)
+        if self.interrupted:
+            self.cancel()
+
+    @property
+    def agents(self) -> list[str]:
+        """All that the target matched."""
+        if self.job:
+            return [*self.job.job.agents, *self.job.job.skipped]
+        return [task.agent for task in self.tasks]
+
+    async def follow_each(self, *, however_many: bool = False) -> None:
+        """Fill `tasks` with a job's, if they are few, so that `to_end` shows them live."""
+        if self.job and (however_many or self.job.job.total <= LIVE_HOSTS):
+            self.tasks = await self._client.job_tasks(self.job.job.id)
+
     def cancel(self) -> None:
-        for task in self.tasks:
-            if task.id not in self._ended and task.id not in self._cancels:
-                self._cancels[task.id] = asyncio.create_task(self._cancel(task))
+        cancel: Callable[[str], Awaitable[object]]
+        if self.job:
+            unfinished, cancel = [self.job.job.id], self._client.cancel_job
+        else:
+            unfinished = [task.id for task in self.tasks if task.id not in self._ended]
+            cancel = self._client.cancel
+        for each in unfinished:
+            if each not in self._cancels:
+                self._cancels[each] = asyncio.create_task(_try_cancel(cancel, each))
+
+    def reader_left(self) -> None:
+        if not self._leaves_job:
+            self.cancel()
+
+    @property
+    def _leaves_job(self) -> bool:
+        return self.job is not None and not self._needs_us
 
     async def to_end(self, on_update: OnUpdate | None = None, *, output: bool = True) -> list[Task]:
         """The tasks once all have ended, in the order added.
@@ -75,32 +123,31 @@ class Watch:
             asyncio.create_task(self._follow(task, on_update, share if output else 0))
             for task in self.tasks
         ]
+        pages = []
+        if self.job:
+            replay = None if self.tasks else on_update
+            pages.append(asyncio.create_task(self.job.to_end(replay, output=output)))
         try:
-            return await asyncio.gather(*watchers)
+            await asyncio.gather(*watchers, *pages)
+            return pages[0].result() if pages else [watcher.result() for watcher in watchers]
         finally:
-            for watcher in watchers:
-                watcher.cancel()
+            for each in (*watchers, *pages):
+                each.cancel()
 
     async def _follow(self, task: Task, on_update: OnUpdate | None, max_output: int) -> Task:
         if on_update is None:
             task = await self._client.wait(task.id)
         else:
             async for update in self._client.watch(task.id, max_output=max_output):
+                task = await announce_if_held_again(self._client, task, update)
                 if pending := on_update(task, update):
                     await pending
                 task = update.task or task
         self._ended.add(task.id)
         return task
 
-    async def _cancel(self, task: Task) -> None:
-        try:
-            await self._client.cancel(task.id)
-        except ConsortiumError as error:
-            with suppress(OSError):
-                notice(f"Cannot cancel task {task.id} on {task.agent}: {error}")
-
-    def _on_signal(self, *_: object) -> None:
-        if self.interrupted:
+    def _on_signal(self, number: int, _: object) -> None:
+        if self.interrupted or (number == signal.SIGTERM and self._leaves_job):
             raise KeyboardInterrupt
         self.interrupted = True
         self._loop.call_soon_threadsafe(self._give_up)
@@ -109,6 +156,14 @@ class Watch:
         self.cancel()
         with suppress(OSError):
             notice("Cancelling. Press Ctrl-C again to leave without waiting.")
+
+
+async def _try_cancel(cancel: Callable[[str], Awaitable[object]], what: str) -> None:
+    try:
+        await cancel(what)
+    except ConsortiumError as error:
+        with suppress(OSError):
+            notice(f"Cannot cancel {what}: {error}")
 
 
 def exit_code(tasks: Sequence[Task]) -> int:

@@ -1,7 +1,7 @@
 """The SDK's methods for jobs."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
 from consortium.client.connection import Connection
@@ -77,7 +77,7 @@ class Jobs:
 
     async def watch_job(
         self, job_id: str, *, every: float | None = None
-    ) -> AsyncIterator[JobUpdate]:
+    ) -> AsyncGenerator[JobUpdate, None]:
         """Each of its tasks once, as they end. With `every`, an update at least that often."""
         cursor = 0
         while True:

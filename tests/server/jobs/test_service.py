@@ -159,7 +159,7 @@ def test_retry_asks_for_the_secrets_again(site):
         assert b"hunter2" not in path.read_bytes()
 
 
-def test_rest(site):
+def test_each_step_works_over_rest(site):
     profile = site.client().profile
     context = ssl.create_default_context(cafile=profile.ca)
 

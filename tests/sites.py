@@ -1,4 +1,6 @@
-import pytest
+"""A fleet for the tests of jobs."""
+
+from contextlib import contextmanager
 
 from consortium.client import Client
 from tests.processes import Fleet
@@ -47,15 +49,15 @@ class Site(Fleet):
         return {"command": f"HOST=$(cat {self.folder}/pids/$PPID); {command}", "cwd": str(folder)}
 
 
-@pytest.fixture(scope="session")
-def site(tmp_path_factory):
+@contextmanager
+def running_site(folder):
     """w1 to w4 allow exec. `locked` does not, and `away` is offline."""
-    folder = tmp_path_factory.mktemp("site")
     for name in ("capabilities", "pids"):
         (folder / name).mkdir()
     (folder / "capabilities" / "ours.py").write_text(CAPABILITIES)
     with Site(folder) as site:
-        site.start_server("--capabilities", folder / "capabilities", limits={"drop_grace": 0})
+        limits = {"drop_grace": 0, "stop_confirmation": 1.5}
+        site.start_server("--capabilities", folder / "capabilities", limits=limits)
         site.add_agent("away", ["exec"]).stop()
         site.add_agent("locked")
         for name in ("w1", "w2", "w3", "w4"):

@@ -1,0 +1,84 @@
+"""Sees a job to its end by pages of ended tasks, with no call for each."""
+
+import os
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+import click
+
+from consortium.cli.folding import Folds, some_names
+from consortium.cli.results import tally
+from consortium.cli.tables import local_time
+from consortium.client import AsyncClient, Job, JobSummary, Output, Task, Update
+from consortium.protocol.records import Cursor
+from consortium.support.command_line import notice
+from consortium.support.display import printable
+
+if TYPE_CHECKING:
+    from consortium.cli.watch import OnUpdate
+
+_COUNT_SECONDS = 0.5
+_STREAMS = ("stdout", "stderr")
+
+
+class JobWatch:
+    def __init__(self, client: AsyncClient, job: Job) -> None:
+        self.job = job
+        self.latest: JobSummary = job
+        self.folds = Folds()
+        self.on_counts: Callable[[str], Awaitable[None] | None] | None = None
+        """Gets the count by state, as a line, whenever it may have changed."""
+        self._client = client
+
+    def announce(self, *, always: bool) -> None:
+        job, rollout = self.job, self.job.rollout
+        if job.skipped:
+            notice(f"Skipped {len(job.skipped):,} offline or revoked: {', '.join(job.skipped)}")
+        if job.approvals:
+            notice(f"Job {job.id} awaits approval: consortium jobs approve {job.id}")
+        elif always or rollout.batch or rollout.canary or (os.isatty(2) and job.total > 1):
+            notice(f"Job {job.id} on {some_names(job.agents)}")
+
+    async def to_end(self, on_update: "OnUpdate | None", *, output: bool) -> list[Task]:
+        """The ended tasks in rollout order, without their output."""
+        ended = []
+        every = _COUNT_SECONDS if self.on_counts else None
+        async for update in self._client.watch_job(self.job.id, every=every):
+            self.latest = update.job
+            for task in update.ended:
+                self.folds.add(task)
+                if on_update:
+                    await self._replay(task, on_update, output)
+                for name in _STREAMS:
+                    task.data.pop(name, None)
+                ended.append(task)
+            if self.on_counts and (pending := self.on_counts(count_line(update.job))):
+                await pending
+        return sorted(ended, key=lambda task: task.id)
+
+    def print_summary(self, *, folded: bool) -> None:
+        lines = self.folds.lines() if folded and self.job.total > 1 else []
+        if self.latest.message:
+            lines.append(f"Stopped: {printable(self.latest.message)}")
+        if lines:
+            click.echo("\n".join(lines), err=True)
+
+    async def _replay(self, task: Task, on_update: "OnUpdate", output: bool) -> None:
+        if output and any(artifact.name in _STREAMS for artifact in task.artifacts):
+            # The record holds only the start of this output, or a lossy copy.
+            async for update in self._client.watch(task.id):
+                if pending := on_update(task, update):
+                    await pending
+            return
+        texts = {name: task.data.get(name) for name in _STREAMS if output}
+        streams = [Output(name, t.encode()) for name, t in texts.items() if isinstance(t, str)]
+        cursor = Cursor(len(task.events), progress=task.progress, state=task.state)
+        for stream in streams:
+            setattr(cursor, stream.stream, len(stream.data))
+        if pending := on_update(task, Update(task.events, streams, task.artifacts, cursor, task)):
+            await pending
+
+
+def count_line(job: JobSummary) -> str:
+    line = tally(job.counts)
+    return f"{line}; paused until {local_time(job.paused_until)}" if job.paused_until else line
