@@ -1,16 +1,17 @@
 """`consortium users`."""
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
-from consortium.cli.connect import connected
+from consortium.cli.connect import connected, run_connected
 from consortium.cli.new_profile import ttl_option, url_option, write_profile
 from consortium.cli.options import profile_option
 from consortium.cli.tables import local_time, print_list
 from consortium.client import AsyncClient
-from consortium.protocol.access import User
+from consortium.protocol.access import Right, User
 from consortium.support.command_line import json_option, notice, print_json
 
 
@@ -67,6 +68,36 @@ async def list_users(client: AsyncClient, as_json: bool) -> None:
 async def set_role(client: AsyncClient, name: str, role: str, as_json: bool) -> None:
     """Give a user another role. It applies from their next call."""
     _print([await client.set_user_role(name, role)], as_json)
+
+
+@command.command()
+@click.argument("name", required=False)
+@click.option("--remove", is_flag=True, help="Leave the user with no password.")
+@profile_option
+def password(name: str | None, remove: bool) -> None:
+    """Set the password for the web console: your own, or as an admin anyone's.
+
+    It is asked for on a terminal, and otherwise read from stdin. Anyone but an admin gives their
+    current password first.
+    """
+
+    async def is_admin(client: AsyncClient) -> tuple[str, bool]:
+        me = await client.server_info()
+        roles = {role.name: role for role in await client.list_roles()}
+        return name or me.user, Right.ADMINISTER in roles[me.role].rights
+
+    # Asked between two connections, since Ctrl-C does not reach a prompt inside a running loop.
+    user, admin = run_connected(is_admin)
+    current = None if admin else _ask("Current password", twice=False)
+    new = None if remove else _ask(f"New password for {user}", twice=True)
+    run_connected(lambda client: client.set_password(user, new, current=current))
+    notice(f"{'Removed' if remove else 'Set'} the password of {user}.")
+
+
+def _ask(prompt: str, *, twice: bool) -> str:
+    if sys.stdin.isatty():
+        return str(click.prompt(prompt, hide_input=True, confirmation_prompt=twice, err=True))
+    return sys.stdin.readline().removeprefix("\ufeff").rstrip("\r\n")
 
 
 @command.command()

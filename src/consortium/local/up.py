@@ -72,10 +72,12 @@ async def _serve(
     _extend_policy(agent_folder, allow)
     async with running_pair(settings, agent_folder, handlers) as pair:
         allowed = PolicyFile(agent_folder).allowed()
+        link = await pair.client.create_sign_in_link()
         say(f"The server is at https://{pair.server.api_address}.")
         say(printable(f"The agent {pair.agent_name} is online, and allows {', '.join(allowed)}."))
         say(printable(f"Its policy is {agent_folder / POLICY_FILE}."))
         warn_of_full_control(agent_folder)
+        say(f"\nThe web console, by a link that works once:\n  {link.url}")
         say("\nIn another terminal, try:")
         for line in _suggestions(pair.server.profile_path, pair.agent_name, allowed):
             say(f"  {printable(line)}")

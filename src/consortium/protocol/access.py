@@ -67,6 +67,7 @@ class User(Struct):
     name: str
     role: str
     created_at: datetime
+    has_password: bool = False
 
 
 class Token(Struct):
@@ -74,8 +75,16 @@ class Token(Struct):
     user: str
     created_at: datetime
     expires_at: datetime | None
+    browser: bool
+    """A session of the web console. Its secret is a cookie, which the API does not take."""
 
 
 class NewToken(Token):
     token: str
     """Shown this once."""
+
+
+class SignInLink(Struct):
+    url: str
+    """Relative to the server's address, until the SDK joins the two."""
+    expires_at: datetime

@@ -13,6 +13,8 @@ from consortium.protocol.states import TaskState
 
 SOCKET_PATH = "/api/v1/socket"
 MAX_READ = 4 * MIB
+MAX_PAGE = 10_000
+DEFAULT_PAGE = 1000
 TOKEN_SECONDS = 90 * 86400
 
 Result = TypeVar("Result")
@@ -21,7 +23,7 @@ Target = Annotated[str, Meta(min_length=1, max_length=MIB)]
 Seconds = Annotated[float, Meta(ge=0, le=366 * 86400)]
 Offset = Annotated[int, Meta(ge=0, le=2**62)]
 ReadSize = Annotated[int, Meta(ge=0, le=MAX_READ)]
-PageSize = Annotated[int, Meta(ge=1, le=10_000)]
+PageSize = Annotated[int, Meta(ge=1, le=MAX_PAGE)]
 
 
 class Request(Struct, array_like=True, gc=False):
@@ -112,7 +114,14 @@ class ListTasks(Call[list[records.TaskSummary]]):
     state: TaskState | None = None
     before: Text | None = None
     limit: PageSize = 100
+    submitted_by: Text | None = None
     job_id: Text | None = None
+
+
+class CountTasks(Call[list[records.TaskCount]]):
+    period: Annotated[int, Meta(ge=60, le=7 * 86400)] = 3600
+    """Seconds. The last period is the one that holds the present."""
+    periods: Annotated[int, Meta(ge=1, le=400)] = 24
 
 
 class SubmitJob(Call[jobs.Job]):
@@ -191,6 +200,9 @@ class SendInput(Call[records.InputPosition]):
 
 class ListAgents(Call[list[records.Agent]]):
     target: Target | None = None
+    online: bool | None = None
+    after: Text | None = None
+    limit: PageSize = DEFAULT_PAGE
 
 
 class GetAgent(Call[records.Agent]):
@@ -247,6 +259,8 @@ class GetCapability(Call[records.Capability]):
 class ListArtifacts(Call[list[records.Artifact]]):
     task_id: Text | None = None
     limit: PageSize = 100
+    owner: Text | None = None
+    before: Text | None = None
 
 
 class GetArtifact(Call[records.Artifact]):
@@ -283,7 +297,9 @@ class DeleteArtifact(Call[None]):
 
 
 class ListUsers(Call[list[access.User]]):
-    pass
+    role: Text | None = None
+    after: Text | None = None
+    limit: PageSize = DEFAULT_PAGE
 
 
 class AddUser(Call[access.NewToken]):
@@ -302,8 +318,22 @@ class RemoveUser(Call[None]):
     name: Text
 
 
+class SetPassword(Call[None]):
+    name: Text
+    password: Text | None
+    """None removes it."""
+    current: Text | None = None
+    """Needed from anyone but an admin."""
+
+
+class CreateSignInLink(Call[access.SignInLink]):
+    pass
+
+
 class ListTokens(Call[list[access.Token]]):
     user: Text | None = None
+    after: Text | None = None
+    limit: PageSize = DEFAULT_PAGE
 
 
 class CreateToken(Call[access.NewToken]):

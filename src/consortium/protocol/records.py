@@ -87,6 +87,13 @@ class Task(TaskSummary):
     approval: Approval | None
 
 
+class TaskCount(Struct):
+    """The tasks submitted in one period, by the state that they are in now."""
+
+    start: datetime
+    counts: dict[TaskState, int]
+
+
 class Output(Struct):
     """A run of a task's live output."""
 

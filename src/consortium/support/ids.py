@@ -17,3 +17,9 @@ class IdSource:
         self._stamp = max(self._stamp + 1, time.time_ns() // 1_000_000 << 12)
         stamp, rest = f"{self._stamp:015x}", os.urandom(8).hex()
         return f"{stamp[:8]}-{stamp[8:12]}-7{stamp[12:]}-8{rest[1:4]}-{rest[4:]}"
+
+
+def first_id_at(seconds: float) -> str:
+    """Text that sorts before every id made from that time on, and after all earlier ones."""
+    stamp = f"{int(seconds * 1000):012x}"
+    return f"{stamp[:8]}-{stamp[8:]}"

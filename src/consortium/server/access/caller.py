@@ -16,12 +16,13 @@ class Caller:
     name: str
     role: Powers
     created_at: float = 0
+    password_hash: str | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
         return f"{self.name} ({self.role.name})"
 
     def record(self) -> User:
-        return User(self.name, self.role.name, moment(self.created_at))
+        return User(self.name, self.role.name, moment(self.created_at), bool(self.password_hash))
 
 
 @dataclass(eq=False, slots=True)
@@ -32,12 +33,15 @@ class Session:
     caller: Caller
     created_at: float
     expires_at: float | None
+    browser: bool = False
+    parent: str | None = None
+    """The id of the token whose link signed this browser in, and with which it ends."""
     ended: str | None = None
     streams: set[Callable[[], object]] = field(default_factory=set)
 
     def record(self) -> Token:
         expires_at = moment_or_none(self.expires_at)
-        return Token(self.id, self.caller.name, moment(self.created_at), expires_at)
+        return Token(self.id, self.caller.name, moment(self.created_at), expires_at, self.browser)
 
     def check(self) -> None:
         if self.ended:

@@ -44,7 +44,8 @@ class Directory:
             rule = _unpack(row.definition, type=ApprovalRule)
             self.rules[row.name] = rule, Target(rule.target)
         for row in await rows(select(schema.users)):
-            self.users[row.name] = Caller(row.name, self.roles[row.role], row.created_at)
+            role = self.roles[row.role]
+            self.users[row.name] = Caller(row.name, role, row.created_at, row.password_hash)
         await self.tokens.load(self.users)
 
     def caller(self, name: str) -> Caller:
@@ -184,4 +185,4 @@ class Directory:
 
 def _saved(user: Caller) -> Change:
     row = {"name": user.name, "role": user.role.name, "created_at": user.created_at}
-    return statements.SAVE_USER, row
+    return statements.SAVE_USER, row | {"password_hash": user.password_hash}

@@ -31,10 +31,22 @@ class Tokens:
     async def load(self, users: Mapping[str, Caller]) -> None:
         for row in await self._database.rows(select(schema.tokens)):
             session = Session(row.id, users[row.user], row.created_at, row.expires_at)
+            session.browser, session.parent = row.browser, row.parent
             self._sessions[row.secret_hash] = session
 
     def find(self, token: str) -> Session | None:
-        return self._sessions.get(hash_secret(token))
+        session = self._sessions.get(hash_secret(token))
+        return None if session is None or session.browser else session
+
+    def find_browser(self, cookie: str) -> Session | None:
+        session = self._sessions.get(hash_secret(cookie))
+        return session if session and session.browser and not _expired(session) else None
+
+    def forget_ended_browsers(self) -> None:
+        for key, session in list(self._sessions.items()):
+            if session.browser and _expired(session):
+                del self._sessions[key]
+                self._database.writer.write(statements.DELETE_TOKEN, {"where": session.id})
 
     def authenticate(self, authorization: str | None, address: str) -> Session:
         scheme, _, token = (authorization or "").strip().partition(" ")
@@ -66,9 +78,18 @@ class Tokens:
                 return session
         raise NotFoundError(f"No token has the id {token_id!r:.80}. See `consortium tokens list`.")
 
-    async def issue(self, actor: str, user: Caller, ttl: float | None, *along: Change) -> NewToken:
+    async def issue(
+        self,
+        actor: str,
+        user: Caller,
+        ttl: float | None,
+        *along: Change,
+        browser: bool = False,
+        parent: Session | None = None,
+    ) -> NewToken:
         token, now = _PREFIX + secrets.token_urlsafe(32), time.time()
         session = Session(secrets.token_hex(6), user, now, None if ttl is None else now + ttl)
+        session.browser, session.parent = browser, parent.id if parent else None
         record = session.record()
         row = {
             "id": session.id,
@@ -76,6 +97,8 @@ class Tokens:
             "user": user.name,
             "created_at": now,
             "expires_at": session.expires_at,
+            "browser": browser,
+            "parent": session.parent,
         }
         details = {"user": user.name, "token": session.id, "expires_at": record.expires_at}
         await self._database.writer.commit(
@@ -86,6 +109,10 @@ class Tokens:
 
     def revoke(self, actor: str, session: Session) -> None:
         """In force at once, and on disk after the writer's next commit."""
+        if session not in self._sessions.values():
+            return  # It went with its parent.
+        for child in [each for each in self._sessions.values() if each.parent == session.id]:
+            self.revoke(actor, child)
         writer = self._database.writer
         self._sessions = {key: each for key, each in self._sessions.items() if each is not session}
         writer.write(statements.DELETE_TOKEN, {"where": session.id})

@@ -18,14 +18,25 @@ class UserChange(msgspec.Struct, forbid_unknown_fields=True):
     role: calls.Text
 
 
+class PasswordChange(msgspec.Struct, forbid_unknown_fields=True):
+    password: calls.Text | None
+    current: calls.Text | None = None
+
+
 class TokenRequest(msgspec.Struct, forbid_unknown_fields=True):
     user: calls.Text
     ttl: calls.Seconds = calls.TOKEN_SECONDS
 
 
 @get("/users")
-async def list_users(request: Http) -> list[access.User]:
-    return await perform(request, calls.ListUsers)
+async def list_users(
+    request: Http,
+    role: FromQuery[str | None] = None,
+    after: FromQuery[str | None] = None,
+    limit: FromQuery[int] = calls.DEFAULT_PAGE,
+) -> list[access.User]:
+    """By name. For the next page, pass the last name as `after`."""
+    return await perform(request, calls.ListUsers, role=role, after=after, limit=limit)
 
 
 @post("/users")
@@ -45,9 +56,27 @@ async def remove_user(request: Http, name: FromPath[str]) -> None:
     await perform(request, calls.RemoveUser, name=name)
 
 
+@put("/users/{name:str}/password", status_code=204)
+async def set_password(request: Http, name: FromPath[str], data: PasswordChange) -> None:
+    """Null removes it. Anyone but an admin can only change their own, and gives the `current`."""
+    await perform(request, calls.SetPassword, name=name, **msgspec.structs.asdict(data))
+
+
+@post("/sign-in-links")
+async def create_sign_in_link(request: Http) -> access.SignInLink:
+    """A link that signs one browser in to the console as the caller."""
+    return await perform(request, calls.CreateSignInLink)
+
+
 @get("/tokens")
-async def list_tokens(request: Http, user: FromQuery[str | None] = None) -> list[access.Token]:
-    return await perform(request, calls.ListTokens, user=user)
+async def list_tokens(
+    request: Http,
+    user: FromQuery[str | None] = None,
+    after: FromQuery[str | None] = None,
+    limit: FromQuery[int] = calls.DEFAULT_PAGE,
+) -> list[access.Token]:
+    """By id. For the next page, pass the last id as `after`."""
+    return await perform(request, calls.ListTokens, user=user, after=after, limit=limit)
 
 
 @post("/tokens")

@@ -5,6 +5,7 @@ REST and the SDK's socket both come through `perform`. A call that is not in the
 
 from collections.abc import Awaitable, Callable
 from enum import Enum
+from functools import partial
 from typing import Any, TypeVar
 
 from consortium import __version__
@@ -13,6 +14,7 @@ from consortium.protocol import calls, records
 from consortium.protocol.access import Right
 from consortium.server.access import audit
 from consortium.server.access.caller import Caller, Session
+from consortium.server.access.sign_in import SignIns
 from consortium.server.api.agent_operations import AgentOperations
 from consortium.server.api.artifact_operations import ArtifactOperations
 from consortium.server.api.user_operations import UserOperations
@@ -22,6 +24,8 @@ from consortium.server.fleet.invites import Invites
 from consortium.server.jobs.service import Jobs
 from consortium.server.monitoring import Monitoring
 from consortium.server.reloading import reload_capabilities
+from consortium.server.tasks import listing
+from consortium.server.tasks.counts import count_tasks
 from consortium.server.tasks.permissions import require_right
 from consortium.server.tasks.resources import Resources
 from consortium.server.tasks.service import Tasks
@@ -30,12 +34,14 @@ MAX_ERROR = 4000
 """Characters of a refusal, which may quote what the caller sent."""
 
 T = TypeVar("T")
-Operation = Callable[[Caller, Any], Awaitable[Any]]
+Operation = Callable[[Any, Any], Awaitable[Any]]
+"""Takes the caller, or under `Need.SESSION` their session; and the call."""
 Operations = dict[type[calls.Call[Any]], Operation]
 
 
 class Need(Enum):
     TOKEN = "any valid token"
+    SESSION = "any valid token, on which the operation then acts"
     GRANT = "a grant on, or ownership of, the thing named: the operation itself looks"
 
 
@@ -52,6 +58,7 @@ class Api:
         self._resources = resources
         self.monitoring = Monitoring(tasks.dispatcher)
         directory = resources.directory
+        self.sign_ins = SignIns(directory, resources.database.writer)
         agents = AgentOperations(resources, tasks.dispatcher)
         artifacts = ArtifactOperations(resources, uploads, tasks.dispatcher)
         users = UserOperations(resources, tasks)
@@ -68,6 +75,7 @@ class Api:
                 calls.ListRoles: users.list_roles,
                 calls.ListApprovalRules: users.list_rules,
             },
+            Need.SESSION: {calls.CreateSignInLink: self.sign_ins.create_link},
             Need.GRANT: {
                 calls.Submit: lambda w, c: (tasks.submit if c.single else jobs.submit_tasks)(w, c),
                 calls.GetTask: lambda who, call: tasks.get(who, call.task_id),
@@ -76,7 +84,8 @@ class Api:
                 calls.CancelTask: lambda who, call: tasks.cancel(who, call.task_id),
                 calls.ApproveTask: lambda who, c: tasks.decide(who, c.task_id, c.revision),
                 calls.DenyTask: lambda who, c: tasks.decide(who, c.task_id, None, c.reason),
-                calls.ListTasks: tasks.summaries,
+                calls.ListTasks: partial(listing.list_tasks, resources),
+                calls.CountTasks: lambda who, call: count_tasks(resources.database, who, call),
                 calls.SendInput: tasks.send_input,
                 calls.SubmitJob: jobs.submit,
                 calls.ForecastJob: jobs.forecast,
@@ -88,13 +97,14 @@ class Api:
                 calls.ApproveJob: jobs.approve,
                 calls.DenyJob: jobs.deny,
                 calls.ListJobs: jobs.summaries,
-                calls.ListArtifacts: artifacts.select,
+                calls.ListArtifacts: partial(listing.list_artifacts, resources),
                 calls.GetArtifact: artifacts.get,
                 calls.ReadArtifact: artifacts.read,
                 calls.CreateArtifact: artifacts.create,
                 calls.AppendArtifact: artifacts.append,
                 calls.FinishArtifact: artifacts.finish,
                 calls.DeleteArtifact: artifacts.delete,
+                calls.SetPassword: self.sign_ins.set_password,
                 calls.ListTokens: users.list_tokens,
                 calls.RevokeToken: users.revoke_token,
             },
@@ -130,7 +140,7 @@ class Api:
         try:
             if isinstance(need, Right):
                 require_right(session.caller, need)
-            result: T = await operation(session.caller, call)
+            result: T = await operation(session if need is Need.SESSION else session.caller, call)
         except PermissionDeniedError as error:
             writer = self._resources.database.writer
             writer.write(*audit.denial(session.caller.name, call, error))

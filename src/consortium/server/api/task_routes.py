@@ -40,12 +40,21 @@ async def list_tasks(
     capability: FromQuery[str | None] = None,
     wanted: Annotated[TaskState | None, QueryParameter(name="state")] = None,
     job: FromQuery[str | None] = None,
+    submitted_by: FromQuery[str | None] = None,
     before: FromQuery[str | None] = None,
     limit: FromQuery[int] = 100,
 ) -> list[records.TaskSummary]:
     """Newest first. For the next page, pass the last id as `before`."""
     filters = {"agent": agent, "capability": capability, "state": wanted, "before": before}
     return await perform(request, calls.ListTasks, job_id=job, limit=limit, **filters)
+
+
+@get("/task-counts")
+async def count_tasks(
+    request: Http, period: FromQuery[int] = 3600, periods: FromQuery[int] = 24
+) -> list[records.TaskCount]:
+    """How many tasks were submitted in each of the last periods of `period` seconds, by state."""
+    return await perform(request, calls.CountTasks, period=period, periods=periods)
 
 
 @get("/tasks/{task_id:str}")

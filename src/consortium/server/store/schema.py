@@ -53,6 +53,7 @@ users = Table(
     Column("name", Text, primary_key=True),
     Column("role", Text, nullable=False),
     Column("created_at", Double, nullable=False),
+    Column("password_hash", Text),
 )
 
 tokens = Table(
@@ -63,6 +64,8 @@ tokens = Table(
     Column("user", Text, nullable=False),
     Column("created_at", Double, nullable=False),
     Column("expires_at", Double),
+    Column("browser", Boolean, nullable=False),
+    Column("parent", Text),  # The token whose link signed this browser in.
 )
 
 roles = Table(
@@ -108,6 +111,19 @@ jobs = Table(
     Index("jobs_unfinished", "id", sqlite_where=text("finished_at IS NULL")),
 )
 
+audit_index = Table(
+    "audit_index",
+    metadata,
+    Column("seq", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("actor", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("task", Text, nullable=False),
+    Index("audit_index_by_agent", "agent"),
+    Index("audit_index_by_kind", "action", "actor", "seq"),
+    Index("audit_index_by_task", "task"),
+)
+
 tasks = Table(
     "tasks",
     metadata,
@@ -134,9 +150,9 @@ tasks = Table(
     Column("launch", LargeBinary),
     Column("checkpoint", LargeBinary),
     Column("result", LargeBinary),
-    Index("tasks_by_agent", "agent", "id"),
-    Index("tasks_by_capability", "capability", "id"),
-    Index("tasks_by_state", "state", "id"),
+    # See search.py. The columns after the id let a filter be tested without reading the row.
+    Index("tasks_by_agent", "agent", "id", "capability", "submitted_by"),
+    Index("tasks_by_kind", "state", "capability", "submitted_by", "id", "agent"),
     Index("tasks_by_key", "key"),
     Index("tasks_by_job", "job_id", "id", sqlite_where=text("job_id IS NOT NULL")),
     Index("tasks_by_rank", "job_id", "job_rank", sqlite_where=text("job_rank IS NOT NULL")),

@@ -58,6 +58,18 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("seq"),
     )
     op.create_table(
+        "audit_index",
+        sa.Column("seq", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("actor", sa.Text(), nullable=False),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("agent", sa.Text(), nullable=False),
+        sa.Column("task", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("seq"),
+    )
+    op.create_index("audit_index_by_agent", "audit_index", ["agent"], unique=False)
+    op.create_index("audit_index_by_kind", "audit_index", ["action", "actor", "seq"], unique=False)
+    op.create_index("audit_index_by_task", "audit_index", ["task"], unique=False)
+    op.create_table(
         "events",
         sa.Column("task_id", sa.Text(), nullable=False),
         sa.Column("number", sa.Integer(), nullable=False),
@@ -139,8 +151,9 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index("tasks_by_agent", "tasks", ["agent", "id"], unique=False)
-    op.create_index("tasks_by_capability", "tasks", ["capability", "id"], unique=False)
+    op.create_index(
+        "tasks_by_agent", "tasks", ["agent", "id", "capability", "submitted_by"], unique=False
+    )
     op.create_index(
         "tasks_by_job",
         "tasks",
@@ -150,13 +163,18 @@ def upgrade() -> None:
     )
     op.create_index("tasks_by_key", "tasks", ["key"], unique=False)
     op.create_index(
+        "tasks_by_kind",
+        "tasks",
+        ["state", "capability", "submitted_by", "id", "agent"],
+        unique=False,
+    )
+    op.create_index(
         "tasks_by_rank",
         "tasks",
         ["job_id", "job_rank"],
         unique=False,
         sqlite_where=sa.text("job_rank IS NOT NULL"),
     )
-    op.create_index("tasks_by_state", "tasks", ["state", "id"], unique=False)
     op.create_table(
         "tokens",
         sa.Column("id", sa.Text(), nullable=False),
@@ -164,6 +182,8 @@ def upgrade() -> None:
         sa.Column("user", sa.Text(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("expires_at", sa.Double(), nullable=True),
+        sa.Column("browser", sa.Boolean(), nullable=False),
+        sa.Column("parent", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
@@ -171,5 +191,6 @@ def upgrade() -> None:
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("role", sa.Text(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("password_hash", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("name"),
     )
