@@ -61,12 +61,19 @@ async def test_other_mistakes_in_rest(office, route, body, words):
         assert (await http.request(*route.split(), json=body)).json()["message"] == words
 
 
+@in_module_loop
+async def test_an_empty_idempotency_key_is_a_key_like_any_other(office):
+    work, key = {"target": "*", "capability": "ping"}, {"Idempotency-Key": ""}
+    async with office.http() as http:
+        first, second = [(await http.post("/jobs", json=work, headers=key)).json() for _ in "12"]
+    assert first["id"] == second["id"]
+
+
 def test_schemathesis_finds_no_server_error_and_no_answer_that_is_not_described(fleet):
     fleet.add_agent("web1")  # It allows only ping and facts.
     profile, (task,) = Profile.load(fleet.profile), fleet.client().run_many("web*", "ping")
     # Real names and ids let requests past the first check.
     known = {"path.task_id": task.id, "path.job_id": task.job_id, "query.wait": 0}
-    known |= {"body.target": "web1", "body.capability": "ping"}
     (fleet.folder / "schemathesis.toml").write_text(tomli_w.dumps({"parameters": known}))
     options = {
         "--header": f"Authorization: Bearer {profile.token}",

@@ -39,7 +39,7 @@ class Admission:
 
         async def in_turn() -> str:
             async with self._one_at_a_time:
-                earlier = call.key and await self._earlier(caller, call)
+                earlier = call.key is not None and await self._earlier(caller, call)
                 return earlier or await self._accept(caller, call, retry_of, gone)
 
         # It goes on if its caller leaves, whose next try then finds it by the key.
