@@ -4,6 +4,7 @@ import asyncio
 import signal
 import sys
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -11,7 +12,17 @@ T = TypeVar("T")
 
 def run(main: Coroutine[Any, Any, T]) -> T:
     with asyncio.Runner(loop_factory=_new_loop) as runner:
-        return runner.run(main)
+        task = runner.get_loop().create_task(main)
+        while not task.done():
+            # asyncio lets a `sys.exit()` in any task stop the loop. One in a task that a capability
+            # or a handler started is only that task's exception.
+            with suppress(SystemExit):
+                runner.run(_outcome_of(task))
+        return task.result()
+
+
+async def _outcome_of(task: asyncio.Task[T]) -> T:
+    return await task
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:
