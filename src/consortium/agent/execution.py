@@ -113,6 +113,7 @@ class Execution:
 
             trace = mask("".join(traceback.format_exception(error)), secrets)
             log.warning("A handler raised:\n%s", printable(trace, keep_newlines=True))
+        self.line.end_stream(text or "the handler failed")
         self.line.push(Message(self.line.number, 0, False, text, b"", None, Form.WHOLE))
         return text
 

@@ -60,6 +60,8 @@ class HandlerLine(Conversation):
         return None
 
     def has_room(self) -> bool:
+        if self.ended:
+            return False
         if self.socket is None and not self.closed:
             # While the link is down the spool takes the output, so that no command stalls.
             if self.backlog.size >= FIRST_WINDOW and self._journal.spool_free > 0:
@@ -68,10 +70,14 @@ class HandlerLine(Conversation):
         return self.backlog.size < FIRST_WINDOW if self.closed else self.outbox.has_room
 
     def room_error(self) -> BaseException | None:
+        if self.ended:
+            return TaskStreamClosedError("the handler has returned, and can send no more")
         return self.closed_error() if self.closed else None
 
     def end(self, ending: Ending, text: str = "") -> None:
         self.ended = True
+        if ending is Ending.FINISHED:
+            self.end_stream("the handler returned before it was sent")
         self.push(End(self.number, 0, ending, text[:8000]))
         if self.socket is None and not self.closed:
             self.backlog.persist()

@@ -75,6 +75,10 @@ class AsyncClient(Jobs, Administration):
 
     async def wait(self, task_id: str, timeout: float | None = None) -> Task:
         """The task once it has ended. Raises TimeoutError, and leaves the task running."""
+        if timeout == 0:
+            if (task := await self.get_task(task_id)).state.is_final:
+                return task
+            raise TimeoutError
         async with asyncio.timeout(timeout):
             return await self._call(calls.WaitTask(str(task_id)))
 

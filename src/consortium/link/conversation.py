@@ -149,6 +149,11 @@ class Conversation:
             problem = describe_error(error)
             raise
         finally:
+            self.end_stream(problem)
+
+    def end_stream(self, problem: str) -> None:
+        """End the streamed payload that is being sent, if one is. A `problem` breaks it off."""
+        if self._streaming_out:
             self._streaming_out = False
             self.push(Piece(self.number, 0, b"", True, problem))
 

@@ -12,7 +12,15 @@ from consortium.protocol.limits import MAX_DATA, MAX_DEPTH, MIB
 
 MASK = "********"
 
-_encode = msgspec.msgpack.Encoder().encode
+
+def _as_plain(value: str | int | float) -> str | int | float:
+    """msgspec refuses a subclass of these, such as NumPy's `float64`."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    return float(value) if isinstance(value, float) else int(value)
+
+
+_encode = msgspec.msgpack.Encoder(enc_hook=_as_plain).encode
 _decode = msgspec.msgpack.Decoder(dict[str, Any]).decode
 _PLAIN = frozenset({str, int, bool, bytes, type(None)})
 _TOO_DEEP = f"data is nested deeper than {MAX_DEPTH} levels"

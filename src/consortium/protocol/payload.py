@@ -37,6 +37,11 @@ class Payload:
         return self._data is None
 
     @property
+    def is_spent(self) -> bool:
+        """Whether `async for` has taken from the stream, so that it can never be had whole."""
+        return self._data is None and self._loaded is None
+
+    @property
     def data(self) -> bytes:
         if self._data is None:
             raise ValueError(

@@ -20,6 +20,7 @@ class Signal:
         """Raises TimeoutError once the loop's clock has reached `deadline`."""
         loop = asyncio.get_running_loop()
         if deadline is not None and deadline <= loop.time():
+            await asyncio.sleep(0)  # Or a loop of polls would keep out the news that it waits for.
             raise TimeoutError
         waiter = loop.create_future()
         self._waiters.append(waiter)

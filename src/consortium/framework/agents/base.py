@@ -87,7 +87,7 @@ class BaseAgentCapability:
         return await self.on_execute()
 
     async def on_launch(
-        self, task_launch_message: TaskLaunchMessageModel, /
+        self, task_launch_message: TaskLaunchMessageModel
     ) -> TaskLaunchMessageModel:
         """Return the message to send, or raise AgentCapabilityLaunchError to send nothing."""
         return task_launch_message

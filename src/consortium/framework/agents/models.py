@@ -1,9 +1,11 @@
 """The messages of a task, and its result."""
 
+import copy
 import uuid
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from consortium.protocol.payload import Payload, as_payload
 
@@ -16,6 +18,15 @@ class _Model(Struct, kw_only=True):
     def __post_init__(self) -> None:
         if self.payload is not None:
             self.payload = as_payload(self.payload)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """A copy with the fields in `update` replaced, as pydantic spells it."""
+        fields = self.model_dump() if deep else structs.asdict(self)
+        return type(self)(**{**fields, **(update or {})})
+
+    def model_dump(self) -> dict[str, Any]:
+        """A copy of the fields, by name."""
+        return copy.deepcopy(structs.asdict(self))
 
 
 class TaskLaunchMessageModel(_Model, kw_only=True):

@@ -67,7 +67,7 @@ async def outcome_of_result(result: object, artifacts: TaskArtifacts) -> Outcome
         )
     state = TaskState.SUCCEEDED if isinstance(result, Success) else TaskState.FAILED
     outcome = Outcome(state, clean_text(result.message), encode_data(result.data))
-    if (wrapped := result.task_output_message) and wrapped.payload is not None:
+    if (wrapped := result.task_output_message) and wrapped.payload and not wrapped.payload.is_spent:
         await artifacts.store("payload", wrapped.payload)
     return outcome
 

@@ -120,6 +120,11 @@ class TaskRun:
             )
         return self._input
 
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        assert self._coroutine
+        return self._coroutine.get_loop()
+
     def record(self) -> records.Task:
         if self.final:
             return self.final.record()
@@ -347,8 +352,10 @@ class TaskRun:
                 return self.stop
             if refusal := platform_refusal(cls, self.lane.member):
                 return Outcome(TaskState.DENIED, refusal)
-        capability = cls()
+        # In two steps, so that an author's `__init__` can already use `self.agent` and the like.
+        capability = cls.__new__(cls)
         capability._task_runtime = self._runtime = runtime = TaskRuntime(self, self.resumed_from)
+        cls.__init__(capability)
         if self.launch is None:
             result = await capability.execute(runtime.launch_message())
         else:

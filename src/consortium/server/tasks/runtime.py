@@ -25,6 +25,7 @@ from consortium.protocol.payload import Payload, PayloadSource, as_payload
 from consortium.server.tasks.checkpoints import Checkpointer
 from consortium.server.tasks.line import CapabilityLine
 from consortium.server.tasks.stored import Checkpoint
+from consortium.server.tasks.timeline import AnyThreadSink
 
 if TYPE_CHECKING:
     from consortium.server.tasks.run import TaskRun
@@ -65,7 +66,7 @@ class TaskRuntime:
         return self._run.make_services(self._run, self)
 
     def events(self) -> EventSink:
-        return self._run.timeline
+        return AnyThreadSink(self._run.timeline, self._run.loop)
 
     def launch_message(self) -> TaskLaunchMessageModel:
         """The message as it was sent; or before that, as it was submitted."""

@@ -76,6 +76,39 @@ class Timeline:
             asyncio.get_running_loop().call_later(PROGRESS_SECONDS, self._publish)
 
 
+class AnyThreadSink:
+    """A timeline for `event_logger`, which blocking work in a thread may call too."""
+
+    def __init__(self, timeline: Timeline, loop: asyncio.AbstractEventLoop) -> None:
+        self._timeline = timeline
+        self._loop = loop
+        self._refusal: LimitError | None = None
+
+    def add_event(self, kind: EventType, message: str, data: bytes) -> None:
+        if self._in_loop():
+            self._timeline.add_event(kind, message, data)
+        elif refusal := self._refusal:
+            self._refusal = None
+            raise refusal
+        else:
+            self._loop.call_soon_threadsafe(self._add_for_thread, kind, message, data)
+
+    def set_progress(self, percent: float | None, message: str, data: bytes) -> None:
+        if self._in_loop():
+            self._timeline.set_progress(percent, message, data)
+        else:
+            self._loop.call_soon_threadsafe(self._timeline.set_progress, percent, message, data)
+
+    def _in_loop(self) -> bool:
+        return asyncio._get_running_loop() is self._loop
+
+    def _add_for_thread(self, kind: EventType, message: str, data: bytes) -> None:
+        try:
+            self._timeline.add_event(kind, message, data)
+        except LimitError as error:
+            self._refusal = error
+
+
 def append_event(
     writer: Writer,
     task_id: str,
