@@ -6,6 +6,8 @@ usage: python3 scripts/dev.py COMMAND [ARGUMENT ...]
   test    run the tests on all cores; arguments go to pytest
   lint    check style, types and the direction of imports
   bench   measure against Salt and OpenSSH; see `bench --help`
+  fleet   measure one server under many agents; see `fleet --help`
+  history measure queries on a million stored tasks; see `history --help`
   soak    run real processes through cut links and kills; see `soak --help`
   lock    rewrite requirements-dev.txt from pyproject.toml; arguments go to `uv pip compile`
 """
@@ -120,6 +122,16 @@ def bench(arguments):
     return run(PYTHON, "-m", "benchmarks", *arguments)
 
 
+def fleet(arguments):
+    set_up(EVERYTHING)
+    return run(PYTHON, "-m", "benchmarks.fleet", *arguments)
+
+
+def history(arguments):
+    set_up(EVERYTHING)
+    return run(PYTHON, "-m", "benchmarks.history", *arguments)
+
+
 def soak(arguments):
     set_up(EVERYTHING)
     return run(PYTHON, "-m", "soak", *arguments)
@@ -143,7 +155,10 @@ def main(arguments):
             "Consortium needs Python 3.11 or newer, and this is " + sys.version.split()[0] + ". "
             "Run the command again with a newer one, such as python3.11."
         )
-    commands = {command.__name__: command for command in (demo, test, lint, bench, soak, lock)}
+    commands = {
+        command.__name__: command
+        for command in (demo, test, lint, bench, fleet, history, soak, lock)
+    }
     if not arguments or arguments[0] not in commands:
         print(__doc__, end="")
         return 0 if arguments in (["-h"], ["--help"]) else 2

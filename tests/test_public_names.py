@@ -26,7 +26,7 @@ PUBLIC = {
     "consortium.client": """
         Agent Artifact AsyncClient Capability Client ConsortiumError Event EventType Invite Output
         Profile Progress Task TaskState TaskSummary Update
-        Forecast Job JobState JobSummary JobUpdate Prospect
+        Forecast Job JobState JobSummary JobUpdate Prospect Schedule
     """,
     "consortium.testing": "Cut Harness Limits run_capability",
 }

@@ -1,11 +1,13 @@
 """`consortium agents`."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import click
 
 from consortium.cli.connect import connected
 from consortium.cli.options import PAIR, profile_option
+from consortium.cli.paging import after_option, limit_option, up_to
 from consortium.cli.results import data_lines
 from consortium.cli.tables import Coloured, ago, field_lines, local_time, print_list
 from consortium.client import Agent, AsyncClient
@@ -23,11 +25,24 @@ def command() -> None:
 
 @command.command("list")
 @click.argument("target", required=False)
+@click.option("--online/--offline", default=None, help="Only those that are, or are not, linked.")
+@limit_option()
+@after_option("NAME")
 @json_option
 @connected
-async def list_agents(client: AsyncClient, target: str | None, as_json: bool) -> None:
+async def list_agents(
+    client: AsyncClient,
+    target: str | None,
+    online: bool | None,
+    limit: int,
+    after: str | None,
+    as_json: bool,
+) -> None:
     """List all agents, or those that TARGET matches."""
-    _print_agents(await client.list_agents(target), as_json)
+    fetch = partial(client.list_agents, target, online=online, after=after)
+    _print_agents(
+        await up_to(limit, fetch, "name"), as_json, filtered=online is not None or bool(after)
+    )
 
 
 @command.command()
@@ -96,13 +111,15 @@ async def revoke(client: AsyncClient, name: str) -> None:
     notice(f"Revoked {name}.")
 
 
-def _print_agents(agents: Sequence[Agent], as_json: bool) -> None:
+def _print_agents(agents: Sequence[Agent], as_json: bool, *, filtered: bool = False) -> None:
     print_list(
         agents,
         as_json,
         ("NAME", "STATUS", "LAST SEEN", "OS", "VERSION", "LABELS"),
         lambda a: (a.name, _status(a), _last_seen(a), a.os, a.version, _labels(a)),
-        if_empty="No agents yet. `consortium invite` prints a token to enrol one.",
+        if_empty="No such agents."
+        if filtered
+        else "No agents yet. `consortium invite` prints a token to enrol one.",
     )
     for agent in agents:
         if agent.conflict:

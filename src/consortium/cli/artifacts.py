@@ -2,12 +2,14 @@
 
 import sys
 from collections.abc import AsyncIterator, Iterator
+from functools import partial
 
 import click
 
 from consortium.cli.connect import connected
 from consortium.cli.cp_upload import write_artifact
 from consortium.cli.meter import Meter, terminal_meter
+from consortium.cli.paging import limit_option, up_to
 from consortium.cli.tables import local_time, print_list
 from consortium.client import Artifact, AsyncClient
 from consortium.errors import ConsortiumError, InvalidRequestError
@@ -30,13 +32,23 @@ def command() -> None:
 
 @command.command("list")
 @click.option("--task", "task_id", metavar="ID", help="Only those of this task.")
-@click.option("--limit", type=click.IntRange(min=1), default=100, show_default=True)
+@click.option("--owner", metavar="NAME", help="Only those of this user.")
+@limit_option(100)
+@click.option("--before", metavar="ID", help="Only those older than this one: the next page.")
 @json_option
 @connected
-async def list_(client: AsyncClient, task_id: str | None, limit: int, as_json: bool) -> None:
+async def list_(
+    client: AsyncClient,
+    task_id: str | None,
+    owner: str | None,
+    limit: int,
+    before: str | None,
+    as_json: bool,
+) -> None:
     """List artifacts, newest first."""
     headers = ("ID", "NAME", "SIZE", "OWNER", "CREATED", "TASK")
-    artifacts = await client.list_artifacts(task_id, limit)
+    fetch = partial(client.list_artifacts, task_id, owner=owner, before=before)
+    artifacts = await up_to(limit, fetch, "id", "--before")
     print_list(artifacts, as_json, headers, _row, if_empty="No artifacts.")
 
 

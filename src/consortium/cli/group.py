@@ -25,6 +25,7 @@ COMMANDS = {
     "cp": ("cli.cp", "Copy files to or from agents."),
     "tasks": ("cli.tasks", "List, show, wait for, cancel and approve tasks."),
     "jobs": ("cli.jobs", "Follow, cancel, retry and approve work on many agents."),
+    "schedules": ("cli.schedules", "Start jobs by the calendar."),
     "artifacts": ("cli.artifacts", "List and fetch the files that tasks stored."),
     "console": ("cli.console", "Print a link that signs you in to the web console."),
     "users": ("cli.users", "Add, list and remove users."),

@@ -17,6 +17,7 @@ from consortium.protocol.records import (
     TaskSummary,
     Update,
 )
+from consortium.protocol.schedules import Schedule
 from consortium.protocol.states import TaskState
 from consortium.support.profile import Profile
 
@@ -39,6 +40,7 @@ __all__ = [
     "Profile",
     "Progress",
     "Prospect",
+    "Schedule",
     "Task",
     "TaskState",
     "TaskSummary",

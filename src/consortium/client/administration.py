@@ -1,18 +1,24 @@
 """The SDK's methods for users, tokens, roles, approval rules and the audit log."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from consortium.client.connection import Connection
+from consortium.client.paging import collect
 from consortium.protocol import access, calls
+from consortium.support.profile import Profile
 
 
 class Administration:
     """Part of `AsyncClient`."""
 
     _connection: Connection
+    profile: Profile
 
-    async def list_users(self) -> list[access.User]:
-        return await self._connection.call(calls.ListUsers())
+    async def list_users(
+        self, role: str | None = None, *, after: str | None = None, limit: int | None = None
+    ) -> list[access.User]:
+        return await collect(self._connection, partial(calls.ListUsers, role), "name", after, limit)
 
     async def add_user(
         self, name: str, role: str, *, ttl: float = calls.TOKEN_SECONDS
@@ -26,8 +32,21 @@ class Administration:
     async def remove_user(self, name: str) -> None:
         await self._connection.call(calls.RemoveUser(name))
 
-    async def list_tokens(self, user: str | None = None) -> list[access.Token]:
-        return await self._connection.call(calls.ListTokens(user))
+    async def set_password(
+        self, name: str, password: str | None, *, current: str | None = None
+    ) -> None:
+        """For the web console; None removes it. Anyone but an admin gives their `current` one."""
+        await self._connection.call(calls.SetPassword(name, password, current))
+
+    async def create_sign_in_link(self) -> access.SignInLink:
+        """A link that signs one browser in to the web console as this user."""
+        link = await self._connection.call(calls.CreateSignInLink())
+        return access.SignInLink(self.profile.url.rstrip("/") + link.url, link.expires_at)
+
+    async def list_tokens(
+        self, user: str | None = None, *, after: str | None = None, limit: int | None = None
+    ) -> list[access.Token]:
+        return await collect(self._connection, partial(calls.ListTokens, user), "id", after, limit)
 
     async def create_token(self, user: str, *, ttl: float = calls.TOKEN_SECONDS) -> access.NewToken:
         return await self._connection.call(calls.CreateToken(user, ttl))

@@ -3,12 +3,15 @@
 import asyncio
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Self, Unpack
 
 from consortium.client import streams
 from consortium.client.administration import Administration
 from consortium.client.connection import RECONNECT_SECONDS, Connection
-from consortium.client.jobs import Arguments, Jobs, SubmitOptions
+from consortium.client.jobs import Arguments, SubmitOptions
+from consortium.client.paging import collect
+from consortium.client.schedules import Schedules
 from consortium.protocol import calls, records
 from consortium.protocol.data import encode_data
 from consortium.protocol.limits import MIB
@@ -18,7 +21,7 @@ from consortium.support.ids import IdSource
 from consortium.support.profile import Profile
 
 
-class AsyncClient(Jobs, Administration):
+class AsyncClient(Schedules, Administration):
     """Connects at the first call. After that, calls outlast a restart of the server.
 
     A task that does not succeed is returned like any other: look at its `state`. A call that
@@ -93,6 +96,10 @@ class AsyncClient(Jobs, Administration):
     async def deny(self, task_id: str, reason: str = "") -> Task:
         return await self._call(calls.DenyTask(str(task_id), reason))
 
+    async def count_tasks(self, period: int = 3600, periods: int = 24) -> list[records.TaskCount]:
+        """The tasks submitted in each of the last periods of `period` seconds, by state."""
+        return await self._connection.call(calls.CountTasks(period, periods))
+
     async def list_tasks(
         self,
         *,
@@ -100,11 +107,16 @@ class AsyncClient(Jobs, Administration):
         capability: str | None = None,
         state: TaskState | None = None,
         job_id: str | None = None,
+        submitted_by: str | None = None,
         before: str | None = None,
-        limit: int = 100,
+        limit: int | None = 100,
     ) -> list[records.TaskSummary]:
         """Newest first. For the next page, pass the last id as `before`."""
-        return await self._call(calls.ListTasks(agent, capability, state, before, limit, job_id))
+
+        def ask(cursor: str | None, size: int) -> calls.ListTasks:
+            return calls.ListTasks(agent, capability, state, cursor, size, submitted_by, job_id)
+
+        return await collect(self._connection, ask, "id", before, limit)
 
     async def follow(self, task_id: str) -> AsyncIterator[records.Event]:
         """A task's events, from its first, until it ends."""
@@ -128,8 +140,18 @@ class AsyncClient(Jobs, Administration):
 
     # Agents and capabilities.
 
-    async def list_agents(self, target: str | None = None) -> list[records.Agent]:
-        return await self._call(calls.ListAgents(target))
+    async def list_agents(
+        self,
+        target: str | None = None,
+        *,
+        online: bool | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+    ) -> list[records.Agent]:
+        """By name, from the one that follows `after`. With no `limit`, all of them."""
+        return await collect(
+            self._connection, partial(calls.ListAgents, target, online), "name", after, limit
+        )
 
     async def get_agent(self, name: str) -> records.Agent:
         return await self._call(calls.GetAgent(name))
@@ -180,8 +202,22 @@ class AsyncClient(Jobs, Administration):
 
     # Artifacts.
 
-    async def list_artifacts(self, task_id: str | None = None, limit: int = 100) -> list[Artifact]:
-        return await self._call(calls.ListArtifacts(task_id, limit))
+    async def list_artifacts(
+        self,
+        task_id: str | None = None,
+        limit: int | None = 100,
+        *,
+        owner: str | None = None,
+        before: str | None = None,
+    ) -> list[Artifact]:
+        """Newest first. For the next page, pass the last id as `before`."""
+        return await collect(
+            self._connection,
+            lambda at, size: calls.ListArtifacts(task_id, size, owner, at),
+            "id",
+            before,
+            limit,
+        )
 
     async def get_artifact(self, artifact_id: str) -> Artifact:
         return await self._call(calls.GetArtifact(artifact_id))

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 from msgspec import Meta, Raw, Struct
 
-from consortium.protocol import access, jobs, records
+from consortium.protocol import access, jobs, records, schedules
 from consortium.protocol.limits import MIB
 from consortium.protocol.states import TaskState
 
@@ -15,6 +15,7 @@ SOCKET_PATH = "/api/v1/socket"
 MAX_READ = 4 * MIB
 MAX_PAGE = 10_000
 DEFAULT_PAGE = 1000
+CATCH_UP_SECONDS = 600
 TOKEN_SECONDS = 90 * 86400
 
 Result = TypeVar("Result")
@@ -196,6 +197,34 @@ class SendInput(Call[records.InputPosition]):
     task_id: Text
     after: Offset
     messages: list[InputMessage]
+
+
+class AddSchedule(Call[schedules.Schedule]):
+    name: access.Name
+    cron: Text
+    job: SubmitJob
+    """Its `key` tells a repeat of this call from another schedule of the same name."""
+    time_zone: Text = "UTC"
+    overlap: bool = False
+    """Start a job even while the one before has not ended."""
+    catch_up: Annotated[float, Meta(ge=60, le=366 * 86400)] = CATCH_UP_SECONDS
+    """How late a run may still start."""
+
+
+class ListSchedules(Call[list[schedules.Schedule]]):
+    owner: Text | None = None
+    after: Text | None = None
+    limit: PageSize = DEFAULT_PAGE
+
+
+class PauseSchedule(Call[schedules.Schedule]):
+    name: Text
+    paused: bool = True
+
+
+class RemoveSchedule(Call[None]):
+    removes = True
+    name: Text
 
 
 class ListAgents(Call[list[records.Agent]]):

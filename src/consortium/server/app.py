@@ -10,6 +10,7 @@ from consortium.framework.agents import BaseAgentCapability
 from consortium.protocol.channel import WindowPool
 from consortium.protocol.limits import MIB
 from consortium.server import ports
+from consortium.server.access.audit_index import keep_indexed
 from consortium.server.access.authority import Authority
 from consortium.server.access.directory import Directory
 from consortium.server.access.sealing import Sealer
@@ -29,6 +30,7 @@ from consortium.server.fleet.roster import Roster
 from consortium.server.gateway.listener import Gateway
 from consortium.server.jobs.service import Jobs
 from consortium.server.retention import Sweeper
+from consortium.server.schedules.service import Schedules
 from consortium.server.settings import (
     KEYS_FOLDER,
     SPILL_FOLDER,
@@ -59,6 +61,7 @@ class Server:
     resources: Resources
     tasks: Tasks
     jobs: Jobs
+    schedules: Schedules
     sweeper: Sweeper
     _supplied: SuppliedCertificate | None = None
 
@@ -106,8 +109,12 @@ class Server:
         for part in (directory, resources.roster, resources.artifacts, uploads, jobs, tasks):
             await part.load()
         jobs.resume()
+        self.schedules = schedules = Schedules(tasks, jobs)
+        await schedules.load()
+        tasks.dispatcher.chore(schedules.run())
         self.sweeper = Sweeper(tasks.dispatcher, configuration.retention)
         tasks.dispatcher.chore(self.sweeper.run())
+        tasks.dispatcher.chore(keep_indexed(database))
 
         addresses = [str(address) for address in advertised]
         invites = Invites(
@@ -121,7 +128,7 @@ class Server:
         gateway = Gateway(tasks.dispatcher, invites, authority, renewals)
         await gateway.listen(agent_socket, serving.gateway)
         stack.callback(gateway.close)
-        operations = Api(resources, tasks, jobs, invites, uploads, rotation)
+        operations = Api(resources, tasks, jobs, schedules, invites, uploads, rotation)
         tasks.dispatcher.chore(operations.monitoring.watch_loop())
         api = ApiListener(operations, directory.tokens)
         await api.listen(api_socket, serving.api)

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, delete, func, select
 from consortium.protocol import calls
 from consortium.protocol.audit import PRUNED
 from consortium.protocol.limits import MIB
+from consortium.server.access.audit_index import matching
 from consortium.server.store import schema, statements
 from consortium.server.store.database import Database
 from consortium.server.store.times import moment
@@ -44,16 +45,15 @@ async def read_lines(database: Database, call: calls.ReadAudit) -> list[str]:
     query = query.where(table.seq > call.after).limit(call.limit)
     if call.before is not None:
         query = query.where(table.seq < call.before)
-    for name, wanted in (("actor", call.actor), ("task", call.task_id), ("agent", call.agent)):
-        if wanted is not None:
-            query = query.where(func.json_extract(table.line, f"$.{name}") == wanted)
-    if call.action is not None:
-        action = func.json_extract(table.line, "$.action")
-        query = query.where(action.startswith(call.action, autoescape=True))
+    filtered = any(each is not None for each in (call.actor, call.action, call.agent, call.task_id))
 
     def read(connection: Connection) -> list[str]:
+        chosen = query
+        if filtered:
+            numbers = func.json_each(_encode(matching(connection, call)).decode())
+            chosen = query.where(table.seq.in_(select(numbers.table_valued("value"))))
         lines, size = [], 0
-        with connection.scalars(query) as found:
+        with connection.scalars(chosen) as found:
             for line in found:
                 lines.append(line)
                 if (size := size + len(line)) > _PAGE_BYTES:

@@ -3,6 +3,7 @@
 from consortium.protocol import calls, records
 from consortium.server.access import audit
 from consortium.server.access.caller import Caller
+from consortium.server.paging import page
 from consortium.server.tasks.dispatcher import Dispatcher
 from consortium.server.tasks.resources import Resources
 
@@ -14,7 +15,8 @@ class AgentOperations:
         self._dispatcher = dispatcher
 
     async def select(self, _: Caller, call: calls.ListAgents) -> list[records.Agent]:
-        return [member.record() for member in self._roster.select(call.target)]
+        members = [m for m in self._roster.select(call.target) if call.online in (None, m.online)]
+        return [each.record() for each in page(members, lambda m: m.name, call.after, call.limit)]
 
     async def get(self, _: Caller, call: calls.GetAgent) -> records.Agent:
         return self._roster.get(call.name).record()

@@ -6,9 +6,10 @@ from consortium.protocol.access import Action, Right
 from consortium.protocol.records import Artifact
 from consortium.server.access import audit
 from consortium.server.access.caller import Caller
-from consortium.server.artifacts.uploads import Uploads
+from consortium.server.artifacts.uploads import Uploads, upload_id
+from consortium.server.tasks import approval
 from consortium.server.tasks.dispatcher import Dispatcher
-from consortium.server.tasks.permissions import may_read_artifact, readable_artifact, require_right
+from consortium.server.tasks.permissions import readable_artifact, require_right
 from consortium.server.tasks.resources import Resources
 
 
@@ -18,17 +19,6 @@ class ArtifactOperations:
         self._artifacts = resources.artifacts
         self._uploads = uploads
         self._dispatcher = dispatcher
-
-    async def select(self, caller: Caller, call: calls.ListArtifacts) -> list[Artifact]:
-        visible: list[Artifact] = []
-        page: list[Artifact] = []
-        while len(visible) < call.limit and (
-            page := await self._artifacts.list(call.task_id, call.limit, page[-1] if page else None)
-        ):
-            visible += [
-                one for one in page if await may_read_artifact(self._resources, caller, one)
-            ]
-        return visible[: call.limit]
 
     async def get(self, caller: Caller, call: calls.GetArtifact) -> Artifact:
         return await readable_artifact(self._resources, caller, call.artifact_id)
@@ -40,6 +30,10 @@ class ArtifactOperations:
     async def create(self, caller: Caller, call: calls.CreateArtifact) -> Artifact:
         if not caller.role.has_any(Action.RUN):
             raise PermissionDeniedError(f"{caller.name} may run nothing, and so may not upload.")
+        # A key gives the same id again, which would let an approved file be swapped for another.
+        artifact_id = upload_id(caller.name, call.key)
+        if any(approval.names(run, artifact_id) for run in self._dispatcher.runs.values()):
+            raise ConflictError("A task that needs approval names that upload. Use another key.")
         return await self._uploads.create(caller.name, call.name, call.key)
 
     async def append(self, caller: Caller, call: calls.AppendArtifact) -> None:

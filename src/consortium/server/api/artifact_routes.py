@@ -18,9 +18,16 @@ _RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})")
 
 @get("/artifacts")
 async def list_artifacts(
-    request: Http, task_id: FromQuery[str | None] = None, limit: FromQuery[int] = 100
+    request: Http,
+    task_id: FromQuery[str | None] = None,
+    owner: FromQuery[str | None] = None,
+    before: FromQuery[str | None] = None,
+    limit: FromQuery[int] = 100,
 ) -> list[records.Artifact]:
-    return await perform(request, calls.ListArtifacts, task_id=task_id, limit=limit)
+    """Newest first. For the next page, pass the last id as `before`."""
+    return await perform(
+        request, calls.ListArtifacts, task_id=task_id, limit=limit, owner=owner, before=before
+    )
 
 
 @post("/artifacts", request_max_body_size=None)

@@ -22,9 +22,17 @@ async def get_server(request: Http) -> records.ServerInfo:
 
 
 @get("/agents")
-async def list_agents(request: Http, target: FromQuery[str | None] = None) -> list[records.Agent]:
-    """All agents by name, or those that a target matches."""
-    return await perform(request, calls.ListAgents, target=target)
+async def list_agents(
+    request: Http,
+    target: FromQuery[str | None] = None,
+    online: FromQuery[bool | None] = None,
+    after: FromQuery[str | None] = None,
+    limit: FromQuery[int] = calls.DEFAULT_PAGE,
+) -> list[records.Agent]:
+    """By name. For the next page, pass the last name as `after`."""
+    return await perform(
+        request, calls.ListAgents, target=target, online=online, after=after, limit=limit
+    )
 
 
 @get("/agents/{name:str}")

@@ -24,6 +24,7 @@ from consortium.server.fleet.invites import Invites
 from consortium.server.jobs.service import Jobs
 from consortium.server.monitoring import Monitoring
 from consortium.server.reloading import reload_capabilities
+from consortium.server.schedules.service import Schedules
 from consortium.server.tasks import listing
 from consortium.server.tasks.counts import count_tasks
 from consortium.server.tasks.permissions import require_right
@@ -51,6 +52,7 @@ class Api:
         resources: Resources,
         tasks: Tasks,
         jobs: Jobs,
+        schedules: Schedules,
         invites: Invites,
         uploads: Uploads,
         rotation: Rotation,
@@ -105,6 +107,10 @@ class Api:
                 calls.FinishArtifact: artifacts.finish,
                 calls.DeleteArtifact: artifacts.delete,
                 calls.SetPassword: self.sign_ins.set_password,
+                calls.AddSchedule: schedules.add,
+                calls.ListSchedules: schedules.select,
+                calls.PauseSchedule: schedules.pause,
+                calls.RemoveSchedule: schedules.remove,
                 calls.ListTokens: users.list_tokens,
                 calls.RevokeToken: users.revoke_token,
             },

@@ -23,6 +23,7 @@ from consortium.server.api import (
     artifact_routes,
     fleet_routes,
     job_routes,
+    schedule_routes,
     task_routes,
 )
 from consortium.server.api.bridge import PREFIX
@@ -31,7 +32,14 @@ from consortium.server.api.operations import MAX_ERROR, Api
 
 _ROUTES: list[Any] = [
     value
-    for module in (task_routes, job_routes, fleet_routes, artifact_routes, access_routes)
+    for module in (
+        task_routes,
+        job_routes,
+        schedule_routes,
+        fleet_routes,
+        artifact_routes,
+        access_routes,
+    )
     for value in vars(module).values()
     if isinstance(value, HTTPRouteHandler)
 ]

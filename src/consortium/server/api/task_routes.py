@@ -46,7 +46,9 @@ async def list_tasks(
 ) -> list[records.TaskSummary]:
     """Newest first. For the next page, pass the last id as `before`."""
     filters = {"agent": agent, "capability": capability, "state": wanted, "before": before}
-    return await perform(request, calls.ListTasks, job_id=job, limit=limit, **filters)
+    return await perform(
+        request, calls.ListTasks, job_id=job, submitted_by=submitted_by, limit=limit, **filters
+    )
 
 
 @get("/task-counts")

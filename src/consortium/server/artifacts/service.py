@@ -6,7 +6,7 @@ import uuid
 from collections.abc import AsyncIterator
 from typing import Any
 
-from sqlalchemy import Row, func, select, tuple_
+from sqlalchemy import Row, func, select
 
 from consortium.errors import ConflictError, NotFoundError
 from consortium.protocol.data import clean_text
@@ -80,20 +80,6 @@ class Artifacts:
         if rows := await self._database.rows(select(table).where(table.c.id == artifact_id)):
             return self._remember(artifact_record(rows[0]))
         raise NotFoundError(f"No artifact has the id {artifact_id!r:.80}.")
-
-    async def list(self, task_id: str | None, limit: int, past: Artifact | None) -> list[Artifact]:
-        """Newest first, from the one that follows `past`."""
-        table = schema.artifacts
-        query = select(table).order_by(table.c.created_at.desc(), table.c.id.desc()).limit(limit)
-        if past:
-            place = past.created_at.timestamp(), past.id
-            query = query.where(tuple_(table.c.created_at, table.c.id) < place)
-        if task_id is not None:
-            query = query.where(table.c.task_id == task_id)
-        return [
-            self.growing[row.id].snapshot() if row.id in self.growing else artifact_record(row)
-            for row in await self._database.rows(query)
-        ]
 
     async def read(self, artifact_id: str, offset: int, size: int) -> bytes:
         """Waits while the artifact grows, so fewer than `size` bytes mean its end."""

@@ -141,6 +141,13 @@ class Jobs:
         await self._database.writer.synced()
         return _record(job)
 
+    async def states(self, ids: list[str]) -> dict[str, JobState]:
+        """Of those jobs that are still kept."""
+        live = {each: self._live[each].summary().state for each in ids if each in self._live}
+        jobs = schema.jobs.c
+        rows = await self._database.rows(select(jobs.id, jobs.state).where(jobs.id.in_(ids)))
+        return {row.id: JobState(row.state) for row in rows} | live
+
     async def summaries(self, caller: Caller, call: calls.ListJobs) -> list[JobSummary]:
         jobs = schema.jobs.c
         everything = Action.READ in caller.role.unlimited

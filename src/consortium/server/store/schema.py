@@ -189,3 +189,11 @@ probes = Table(
     Column("id", Integer, primary_key=True),
     Column("at", Double, nullable=False),
 )
+
+schedules = Table(
+    "schedules",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("definition", LargeBinary, nullable=False),
+    Column("progress", LargeBinary, nullable=False),
+)

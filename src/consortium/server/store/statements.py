@@ -16,6 +16,7 @@ from consortium.server.store.schema import (
     jobs,
     probes,
     roles,
+    schedules,
     tasks,
     tokens,
     users,
@@ -88,6 +89,10 @@ SAVE_EVENT = _save(events, "event")
 
 SAVE_ARTIFACT = _save(artifacts, "size", "digest", "complete")
 DELETE_ARTIFACT = _delete(artifacts, "id")
+
+ADD_SCHEDULE = _insert(schedules)
+ADVANCE_SCHEDULE = _update(schedules, "progress")
+DELETE_SCHEDULE = _delete(schedules, "name")
 
 SAVE_PROBE = _save(probes, "at")
 

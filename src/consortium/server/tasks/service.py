@@ -2,10 +2,8 @@
 
 import asyncio
 from contextlib import suppress
-from itertools import islice
-from typing import Any
 
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import func, select
 
 from consortium.errors import ConflictError, NotFoundError, PermissionDeniedError
 from consortium.framework.agents import Services
@@ -22,7 +20,7 @@ from consortium.server.tasks.recovery import recover
 from consortium.server.tasks.resources import Resources
 from consortium.server.tasks.run import TaskRun
 from consortium.server.tasks.runtime import TaskRuntime
-from consortium.server.tasks.stored import HEADING_COLUMNS, StoredTask, heading_of, read_tasks
+from consortium.server.tasks.stored import StoredTask, read_tasks
 from consortium.server.tasks.submission import Submissions
 from consortium.server.tasks.watching import watch_ended, watch_running
 
@@ -128,34 +126,6 @@ class Tasks:
             )
             return await task.operator_input.accept(call.after, call.messages)
         return records.InputPosition(call.after, call.after, closed=True)
-
-    async def summaries(self, caller: Caller, call: calls.ListTasks) -> list[records.TaskSummary]:
-        tasks = schema.tasks.c
-        query = select(*HEADING_COLUMNS, tasks.summary).order_by(tasks.id.desc())
-        for name in ("agent", "capability", "state", "job_id"):
-            if (wanted := getattr(call, name)) is not None:
-                query = query.where(tasks[name] == wanted)
-        if call.before is not None:
-            query = query.where(tasks.id < call.before)
-        everything = Action.READ in caller.role.unlimited
-        if not (caller.role.has_any(Action.READ) or caller.role.has_any(Action.APPROVE)):
-            query, everything = query.where(tasks.submitted_by == caller.name), True
-
-        def read(connection: Connection) -> list[records.TaskSummary]:
-            with connection.execute(
-                query if everything else query.add_columns(tasks.request)
-            ) as rows:
-                visible = (row for row in rows if everything or may_read(row))
-                return [
-                    records.TaskSummary(*heading_of(row).summary_fields(row.summary or ""))
-                    for row in islice(visible, call.limit)
-                ]
-
-        def may_read(row: Row[*tuple[Any, ...]]) -> bool:
-            request = permissions.unpack_request(row.request)
-            return permissions.may_read(self._resources, caller, heading_of(row), request)
-
-        return await self._resources.database.read(read)
 
     async def _readable(self, caller: Caller, task_id: str) -> TaskRun | StoredTask:
         task = await self._find(task_id)
