@@ -9,7 +9,7 @@ from consortium.testing import Harness
 from tests import gates
 from tests.processes import async_wait_until
 from tests.stage import ended
-from tests.trees import MIB, contents, file, names, noise, tar_of
+from tests.trees import MIB, contents, file, link, names, noise, tar_of
 
 LARGE = noise(16 * MIB) + b"compressible....." * MIB
 
@@ -83,6 +83,19 @@ async def test_the_policy_judges_where_things_really_land(h, tmp_path):
     await upload(h, b"x", open_ / "door/b.conf", "denied")
     await upload(h, tar_of(file("c.conf"), file("d.sh")), open_, "denied", unpack=True)
     assert (names(tmp_path), names(open_)) == (["open"], ["a.conf", "door"])
+
+
+async def test_nothing_lands_on_the_way_to_what_the_agent_keeps_behind_a_link(h, tmp_path):
+    (tmp_path / "v1").mkdir()
+    (tmp_path / "current").symlink_to("v1")
+    (h.agent_folder / "later").symlink_to(tmp_path / "new/sub/later")
+    policy = h.agent_folder / "policy.toml"
+    (tmp_path / "v1/policy.toml").write_text('allow = ["upload"]\n')
+    policy.unlink()
+    policy.symlink_to(tmp_path / "current/policy.toml")
+    for member in (link("current", "v2"), file("new/sub/later"), link("new", "v1")):
+        await upload(h, tar_of(member), tmp_path, "denied", unpack=True)
+    await upload(h, tar_of(file("v1/other")), tmp_path, unpack=True)
 
 
 async def test_it_follows_an_artifact_and_stops_if_that_is_deleted(h, tmp_path):

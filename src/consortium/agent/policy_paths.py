@@ -48,14 +48,16 @@ class OwnFiles:
         self._folder = os.path.realpath(folder)
         self._folder_status = folder.stat()
         # The owner may keep the policy or the key elsewhere, behind a link.
-        linked = [os.path.realpath(entry) for entry in folder.iterdir() if entry.is_symlink()]
-        # Replacing a link on the way here would hand the next start another folder.
-        on_the_way = [
-            str(step.parent.resolve() / step.name)
-            for step in (folder, *folder.parents)
-            if step.is_symlink()
-        ]
+        links = [entry for entry in folder.iterdir() if entry.is_symlink()]
+        linked = map(os.path.realpath, links)
+        # Replacing a link on the way to either would hand the agent other files.
+        on_the_way = _links_on_the_way([folder, *links])
         self._roots = tuple(map(_prefix, (self._folder, *linked, *on_the_way, *_ALL_MEMORY)))
+        self._above = {str(step) for root in self._roots for step in Path(root).parents}
+
+    def could_bring(self, real_path: str) -> bool:
+        """Whether a tree or link put here could supply an own file that does not exist yet."""
+        return os.path.normcase(real_path) in self._above and not Path(real_path).is_dir()
 
     def holds_path(self, real_path: str) -> bool:
         if _prefix(real_path).startswith(self._roots):
@@ -75,6 +77,19 @@ class OwnFiles:
         else:
             names = [real_path.rpartition(os.sep)[2]]
         return any(is_same_file(self._folder + os.sep + name, status) for name in names)
+
+
+def _links_on_the_way(paths: list[Path]) -> set[str]:
+    """Each link that the system follows in order to reach `paths`."""
+    found: set[str] = set()
+    while paths:
+        path = paths.pop()
+        for step in filter(Path.is_symlink, (path, *path.parents)):
+            link = Path(os.path.realpath(step.parent), step.name)
+            if str(link) not in found:
+                found.add(str(link))
+                paths.append(link.parent / link.readlink())
+    return found
 
 
 def is_same_file(path: str, status: os.stat_result) -> bool:

@@ -76,7 +76,8 @@ class Rules:
         if name in ("", ".", "..") or not _NOT_IN_A_NAME.isdisjoint(name):
             raise PolicyDeniedError(f"{name!r:.200} is not a plain name within a folder.")
         folder, is_own = self._locate(dir_fd)
-        self._check_path(folder.rstrip(os.sep) + os.sep + name, is_own)
+        path = folder.rstrip(os.sep) + os.sep + name
+        self._check_path(path, is_own or self._own.could_bring(path))
 
     def _locate(self, fd: int) -> tuple[str, bool]:
         """The real path, and whether the file is the agent's own under another name."""
