@@ -65,6 +65,16 @@ def test_a_file_keeps_its_mode_and_time_but_no_setuid(hosts, tmp_path, out, up):
 
 
 @both_ways
+def test_two_sources_of_one_name_are_refused(hosts, tmp_path, out, up):
+    sources = [tmp_path / folder / "x" for folder in "ab"]
+    for source in sources:
+        source.parent.mkdir()
+        source.touch()
+    assert "under one name" in cp(hosts, *words(up, *sources, out), code=1)
+    assert names(out) == []
+
+
+@both_ways
 def test_a_tree_is_one_task_and_keeps_everything(hosts, tmp_path, out, up):
     tree = make_tree(tmp_path / "tree")
     assert "cp -r" in cp(hosts, *words(up, tree, out), code=1)

@@ -21,7 +21,7 @@ from consortium.support.files import explained
 from consortium.support.transfer.chunks import Header, parse
 from consortium.support.transfer.guard import Unguarded
 from consortium.support.transfer.landing import Landing
-from consortium.support.transfer.names import CONTENTS, copy_name, quote_path
+from consortium.support.transfer.names import CONTENTS, clash, copy_name, has_wildcard, quote_path
 from consortium.support.transfer.threads import feed
 from consortium.support.transfer.verifying import Item, Verified
 
@@ -38,19 +38,20 @@ async def download(copy: Copy, sources: Sequence[Remote], destination: str) -> N
     )
     if len(sources) > 1 and not by_agent and not Path(destination).is_dir():
         raise InvalidRequestError(f"{printable(destination)} is not a folder. Create it first.")
+    downloads = [_Download(copy, agent, source.path) for agent, source in wanted]
+    _refuse_clashes(downloads)
     folders = {agent.name: Path(destination, agent.name) for agent, _ in wanted if by_agent}
     made = _make_folders([Path(destination), *folders.values()]) if by_agent else []
-    waiting = iter(sorted(wanted, key=lambda each: not each[0].online))
+    waiting = iter(sorted(downloads, key=lambda each: not each.agent.online))
 
     async def work() -> None:
-        for agent, source in waiting:
+        for each in waiting:
             if copy.watch.interrupted:
                 return
             try:
-                place = str(folders.get(agent.name, destination))
-                await _Download(copy, agent, source.path).run(place)
+                await each.run(str(folders.get(each.agent.name, destination)))
             except ConsortiumError as error:
-                copy.failures.append((agent.name, str(error)))
+                copy.failures.append((each.agent.name, str(error)))
 
     try:
         await asyncio.gather(*(work() for _ in range(copy.parallel or AT_ONCE)))
@@ -66,6 +67,15 @@ async def _agents(copy: Copy, target: str) -> list[Agent]:
     raise NotFoundError(f"No agent matches {target!r}. See `consortium agents list`.")
 
 
+def _refuse_clashes(downloads: list["_Download"]) -> None:
+    """They run at once, so chance would pick the one that stays."""
+    paths: dict[tuple[str, str], str] = {}
+    for each in downloads:
+        other = paths.setdefault((each.agent.name, each.name), each.path)
+        if other != each.path and each.name != CONTENTS and not has_wildcard(each.name):
+            raise clash(other, each.path)
+
+
 def _make_folders(folders: list[Path]) -> list[Path]:
     missing = [folder for folder in folders if not folder.is_dir()]
     for folder in missing:
@@ -76,18 +86,18 @@ def _make_folders(folders: list[Path]) -> list[Path]:
 
 class _Download:
     def __init__(self, copy: Copy, agent: Agent, path: str) -> None:
-        self._copy, self._client, self._agent = copy, copy.client, agent
-        self._path = f"{path}/{CONTENTS}" if _HOME.fullmatch(path) else path
+        self._copy, self._client, self.agent = copy, copy.client, agent
+        self.path = f"{path}/{CONTENTS}" if _HOME.fullmatch(path) else path
         self._on_windows = agent.os == "WINDOWS"
-        self._name = copy_name(self._path, "/\\" if self._on_windows else "/")
+        self.name = copy_name(self.path, "/\\" if self._on_windows else "/")
         self._ended: Task | None = None
 
     async def run(self, destination: str) -> None:
         copy = self._copy
         task = await self._client.submit(
-            self._agent.name,
+            self.agent.name,
             "builtin.download",
-            {"source": quote_path(self._path), "recursive": copy.recursive, "glob": True},
+            {"source": quote_path(self.path), "recursive": copy.recursive, "glob": True},
             timeout=copy.timeout,
             queue_for=copy.queue_for,
         )
@@ -148,13 +158,13 @@ class _Download:
             if header.archive:
                 landing.add_archive(iter(Verified(items)), self._was_asked_for)
             else:
-                landing.add_file(self._name, Verified(items), header.mode & 0o777, header.mtime_ns)
+                landing.add_file(self.name, Verified(items), header.mode & 0o777, header.mtime_ns)
             landing.commit()
 
     def _was_asked_for(self, name: str, kind: int) -> bool:
         if kind != stat.S_IFREG and not (kind == stat.S_IFDIR and self._copy.recursive):
             return False
-        asked = self._name
+        asked = self.name
         if name == asked:
             return True
         if name == CONTENTS or (name.startswith(".") and not asked.startswith(".")):

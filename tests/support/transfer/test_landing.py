@@ -73,6 +73,7 @@ HOSTILE = {
     "NUL in a name": lambda out: [file("t/a", pax_headers={"path": "t/a\0b"})],
     "NUL in a target": lambda out: [link("t/l", "a\0" + "b" * 200)],
     "too deep": lambda out: [file("t/" * 200 + "x")],
+    "file over a link that was there": lambda out: [file("t/door")],
     "file over a folder": lambda out: [file("t/sub")],
     "folder over a file": lambda out: [folder("t/old")],
 }
@@ -105,12 +106,15 @@ def test_a_file_s_name_never_picks_a_path(tmp_path, home, name):
     assert (names(tmp_path), names(home)) == (["home"], [])
 
 
-def test_a_link_is_replaced_and_a_special_file_is_not(home):
+def test_a_file_replaces_neither_a_link_nor_a_special_file(home):
     (home / "aim").write_bytes(b"old")
     (home / "link").symlink_to("aim")
     os.mkfifo(home / "pipe")
-    land_file(home / "link")
-    assert ((home / "aim").read_bytes(), (home / "link").read_bytes()) == (b"old", b"new")
+    with pytest.raises(ConsortiumError, match="is a link"):
+        land_file(home / "link")
+    assert ((home / "link").is_symlink(), (home / "aim").read_bytes()) == (True, b"old")
+    land(home, link("link", "other"))
+    assert (home / "link").readlink().name == "other"
     with pytest.raises(ConsortiumError, match="is a FIFO"):
         land_file(home / "pipe")
 
@@ -145,3 +149,13 @@ def test_a_full_disk_leaves_the_old_file(home, monkeypatch):
     with pytest.raises(LimitError, match="No space left"):
         land_file(home / "f")
     assert contents(home) == before
+
+
+def test_another_user_s_file_in_a_sticky_folder_stops_a_merge_before_it_starts(home, monkeypatch):
+    land(home, file("t/theirs", b"old"))
+    (home / "t").chmod(0o1777)
+    before = snapshot(home / "t")
+    monkeypatch.setattr(os, "geteuid", lambda: 54321)
+    with pytest.raises(ConsortiumError, match="theirs is another user's"):
+        land(home, file("t/new"), file("t/theirs"))
+    assert (snapshot(home / "t"), names(home)) == (before, ["t"])

@@ -39,7 +39,15 @@ if sys.platform == "win32":
         is_junction = status.st_reparse_tag == stat.IO_REPARSE_TAG_MOUNT_POINT
         return stat.S_IFLNK if is_junction else stat.S_IFMT(status.st_mode)
 
+    def _acts_as(*owners: int) -> bool:
+        return True
+
+    def _lock(fd: int, *, wait: bool) -> bool:
+        return False
+
 else:
+    import fcntl
+
     _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
     def _open(path: str, dir_fd: int | None, *, folder: bool, follow: bool) -> int:
@@ -51,6 +59,16 @@ else:
     def kind_of(status: os.stat_result) -> int:
         """One of `stat.S_IF*`."""
         return stat.S_IFMT(status.st_mode)
+
+    def _acts_as(*owners: int) -> bool:
+        return os.geteuid() in (0, *owners)
+
+    def _lock(fd: int, *, wait: bool) -> bool:
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except OSError:
+            return False
+        return True
 
 
 CAN_SYNC_ALL = sys.platform == "linux"
@@ -134,6 +152,15 @@ class Folder:
 
     def is_writable(self) -> bool:
         return os.access(self._prefix + os.curdir, os.W_OK, dir_fd=self._dir_fd)
+
+    def protects(self, entry: os.stat_result) -> bool:
+        """Whether its sticky bit keeps this process from replacing `entry`."""
+        own = os.fstat(self.fd)
+        return bool(own.st_mode & stat.S_ISVTX) and not _acts_as(own.st_uid, entry.st_uid)
+
+    def claim(self, *, wait: bool) -> bool:
+        """Hold it until it is closed or the process dies. False also where nothing can be held."""
+        return _lock(self.fd, wait=wait)
 
     def unlock(self, name: str) -> None:
         """Let the owner empty a folder. Only for one that nobody else can swap for a link."""

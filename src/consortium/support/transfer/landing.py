@@ -21,6 +21,7 @@ from consortium.support.transfer import tar
 from consortium.support.transfer.guard import Guard
 from consortium.support.transfer.names import CONTENTS, MAX_DEPTH
 from consortium.support.transfer.reading import describe_kind
+from consortium.support.transfer.staging import staging_folder
 
 DEFAULT_MODE = 0o644
 MAX_FOLDERS = 1_000_000
@@ -119,10 +120,7 @@ class Landing:
             self._check_entry(self._home, name, kind)
             self._tops.add(name)
             if self._stage is None:
-                staging = f".consortium-{os.urandom(6).hex()}.part"
-                self._home.create_folder(staging)
-                self._stack.callback(self._home.remove_tree, staging)
-                self._stage = self._stack.enter_context(self._home.enter(staging))
+                self._stage = self._stack.enter_context(staging_folder(self._home))
                 self._stack.callback(self._unlock, self._stage)
         return self._stage
 
@@ -185,13 +183,14 @@ class Landing:
         """What `name` is now, if a thing of `kind` may replace it or merge with it."""
         self._guard.check_entry(folder.fd, name)
         old = folder.status(name)
-        fitting = (stat.S_IFDIR,) if kind == stat.S_IFDIR else (stat.S_IFREG, stat.S_IFLNK)
-        if old and kind_of(old) not in fitting:
-            raise ConsortiumError(
-                f"{printable(folder.path_of(name))} is a {describe_kind(old)}, which a "
-                f"{'folder' if kind == stat.S_IFDIR else 'file'} does not replace."
-            )
-        return old
+        if not old or kind_of(old) == kind or (kind_of(old), kind) == (stat.S_IFREG, stat.S_IFLNK):
+            return old
+        # Whoever copies onto a link, such as /dev/stdout, means what it leads to.
+        advice = " Name what it leads to, or remove it." if kind_of(old) == stat.S_IFLNK else ""
+        raise ConsortiumError(
+            f"{printable(folder.path_of(name))} is a {describe_kind(old)}, which a "
+            f"{'folder' if kind == stat.S_IFDIR else 'file'} does not replace.{advice}"
+        )
 
     def _check_merge(self, stage: Folder, home: Folder, prefix: str) -> None:
         """Find all that could stop `_merge`, before it moves anything."""
@@ -201,13 +200,18 @@ class Landing:
         for entry in stage.entries():
             name, path = entry.name, prefix + entry.name
             is_folder = path in self._folders
-            old = self._check_entry(home, name, stat.S_IFDIR if is_folder else stat.S_IFREG)
+            kind = stat.S_IFLNK if entry.is_symlink() else stat.S_IFREG
+            old = self._check_entry(home, name, stat.S_IFDIR if is_folder else kind)
             if old and is_folder:
                 self._merged.add(path)
                 with stage.enter(name) as inner, home.enter(name) as inner_home:
                     self._check_merge(inner, inner_home, path + "/")
             elif obstacle:
                 raise ConsortiumError(f"{printable(home.path)} {obstacle}.")
+            elif old and home.protects(old):
+                raise ConsortiumError(
+                    f"{printable(home.path_of(name))} is another user's, in a sticky folder."
+                )
             elif old and not self._owner and _owners_differ(old, entry.stat(follow_symlinks=False)):
                 self._give(stage, name, old)
 

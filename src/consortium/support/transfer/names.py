@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path, PurePath
 
-from consortium.errors import InvalidRequestError
+from consortium.errors import ConsortiumError, InvalidRequestError
 from consortium.support.display import printable
 
 CONTENTS = "."
@@ -57,6 +57,11 @@ def copy_name(path: str, separators: str = "/" + os.sep) -> str:
     """The name that a copy of `path` takes in a folder."""
     name = re.split(f"[{re.escape(separators)}]", path.rstrip(separators))[-1]
     return CONTENTS if name in ("", "..") else name
+
+
+def clash(one: str, other: str) -> ConsortiumError:
+    both = f"{printable(one)} and {printable(other)}"
+    return ConsortiumError(f"{both} would land under one name. Copy them apart.")
 
 
 def has_wildcard(path: str) -> bool:

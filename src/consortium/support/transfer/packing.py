@@ -14,7 +14,7 @@ from consortium.support.system.open_folder import Folder, kind_of
 from consortium.support.transfer import tar
 from consortium.support.transfer.chunks import CHUNK, MAX_WARNINGS
 from consortium.support.transfer.guard import Guard
-from consortium.support.transfer.names import MAX_DEPTH, copy_name
+from consortium.support.transfer.names import MAX_DEPTH, clash, copy_name
 from consortium.support.transfer.reading import MAX_MISSTATED, Source, describe_kind, reading
 
 MEASURE_SECONDS = 0.5
@@ -37,8 +37,7 @@ class Packer:
                         "with recursive=true."
                     )
             if (other := self._paths.setdefault(copy_name(path), path)) != path:
-                both = f"{printable(other)} and {printable(path)}"
-                raise ConsortiumError(f"{both} would land under one name. Copy them apart.")
+                raise clash(other, path)
 
     @property
     def warnings(self) -> list[str]:
