@@ -191,6 +191,16 @@ async def test_input_that_breaks_off_is_never_a_clean_end(tmp_path):
     assert not (tmp_path / "complete").exists()
 
 
+async def test_a_shell_for_a_user_with_a_nul_names_the_cause(harness):
+    assert "has no user" in (await harness.run("shell", {"user": "a\0"})).message
+
+
+async def test_a_tilde_in_cwd_is_the_home(harness):
+    places = [{}, {"cwd": "~"}, {"cwd": "~/."}]
+    tasks = [await harness.run("exec", {"argv": ["pwd", "-P"], **place}) for place in places]
+    assert len({task.data["stdout"] for task in tasks}) == 1
+
+
 async def test_cwd_with_a_space(harness, tmp_path):
     (folder := tmp_path / "a b").mkdir()
     task = await harness.run("exec", {"argv": ["pwd", "-P"], "cwd": str(folder)})

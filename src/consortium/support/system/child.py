@@ -62,5 +62,7 @@ class Terminal(Child):
 
 
 def working_folder(home: str, cwd: str | None) -> str:
-    """Where a child starts. A relative `cwd` is within `home`."""
+    """Where a child starts. A relative `cwd` is within `home`, which `~` names too."""
+    if cwd and cwd.partition("/")[0] == "~":
+        return home + cwd[1:]
     return home if cwd is None else os.path.join(home, cwd)  # noqa: PTH118 (runs for each command)

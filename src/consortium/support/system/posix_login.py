@@ -121,7 +121,7 @@ def _own_account() -> Account:
 def _other_account(user: str) -> Account:
     try:
         entry = pwd.getpwnam(user)
-    except KeyError:
+    except (KeyError, ValueError):  # The second is for a NUL.
         raise NotFoundError(f"This host has no user {user!r:.200}.") from None
     if os.geteuid() != 0:
         raise PermissionDeniedError(
