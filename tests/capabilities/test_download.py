@@ -99,6 +99,7 @@ async def test_a_destination_is_a_folder_of_the_download_area(h, tmp_path):
     assert "logs" in saved.parts
     task = await h.run("download", {"source": str(tmp_path / "file"), "destination": "../x"})
     assert (task.state != "succeeded", task.traceback, task.artifacts) == (True, None, [])
+    assert not any("Downloading" in event.message for event in task.events)
 
 
 async def test_a_source_that_cannot_be_read_fails_with_the_cause(h, tmp_path):

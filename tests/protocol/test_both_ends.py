@@ -34,7 +34,7 @@ class Echo(BaseAgentCapability):
 
     name = "echo"
     resumable = True
-    options = [SingleValueOption(name="seed", description="Seed.", value_type=int)]  # noqa: RUF012
+    options = [SingleValueOption(name="seed", description="Seed.", value_type=int)]
 
     async def on_execute(self):
         seed, back = self.task.arguments["seed"], self.task.state.setdefault("back", [])

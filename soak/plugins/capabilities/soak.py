@@ -1,7 +1,5 @@
 """The server's half of the soak's own tasks."""
 
-from typing import ClassVar
-
 from consortium.framework.agents import BaseAgentCapability, Success, TaskLaunchMessageModel
 from consortium.framework.options import SingleValueOption
 
@@ -14,13 +12,13 @@ _LEDGER = [
 class Mark(BaseAgentCapability):
     name = "mark"
     resumable = True
-    options: ClassVar = _LEDGER
+    options = _LEDGER
 
 
 class Turns(BaseAgentCapability):
     name = "turns"
     resumable = True
-    options: ClassVar = [
+    options = [
         *_LEDGER,
         SingleValueOption(name="turns", description="How many exchanges.", value_type=int),
     ]

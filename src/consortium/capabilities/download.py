@@ -19,9 +19,9 @@ from consortium.support.transfer.names import has_wildcard
 class Download(BaseAgentCapability):
     name = "download"
     description = "Copy a file from the host into an artifact; a tree or a glob, as one tar."
-    mitre_attack_techniques = {"T1005"}  # noqa: RUF012
+    mitre_attack_techniques = {"T1005"}
     resumable = True
-    options = {  # noqa: RUF012
+    options = {
         SingleValueOption(
             name="source", description="Path on the host.", required=True, minimum_length=1
         ),
@@ -56,6 +56,8 @@ class Download(BaseAgentCapability):
             return Failure(message=str(error))
 
     async def _download(self) -> Success:
+        if (folder := self.task.arguments.get("destination")) is not None:
+            self.services.artifacts.check_export(folder)
         state = self.task.state
         if is_new := "header" not in state:
             state["header"] = (await self._next_message()).data

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, ClassVar
+from typing import Any
 
 from consortium.framework.agents import (
     BaseAgentCapability,
@@ -18,8 +18,8 @@ class Exec(BaseAgentCapability):
     name = "exec"
     description = "Run a command."
     resumable = True
-    mitre_attack_techniques: ClassVar = {"T1059"}
-    options: ClassVar = [
+    mitre_attack_techniques = {"T1059"}
+    options = [
         SingleValueOption(name="command", description="A line for the shell. Give this or argv."),
         ListValueOption(name="argv", description="A program and its arguments, with no shell."),
         SingleValueOption(name="cwd", description="The folder to run in, if not the user's home."),

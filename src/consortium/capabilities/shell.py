@@ -3,7 +3,7 @@
 import codecs
 import json
 import time
-from typing import Any, ClassVar
+from typing import Any
 
 from consortium.capabilities.exec import forwarding_input
 from consortium.framework.agents import ArtifactWriter, BaseAgentCapability, Failure, Success
@@ -26,8 +26,8 @@ def _cells(name: str, description: str, default: int) -> SingleValueOption:
 class Shell(BaseAgentCapability):
     name = "shell"
     description = "Open a terminal. What it shows is recorded; what is typed is not."
-    mitre_attack_techniques: ClassVar = {"T1059"}
-    options: ClassVar = [
+    mitre_attack_techniques = {"T1059"}
+    options = [
         SingleValueOption(
             name="term",
             description="The terminal's type.",

@@ -5,9 +5,9 @@ from consortium.framework.options import SingleValueOption
 class Tail(BaseAgentCapability):
     name = "tail"
     description = "Print a file's last lines, and optionally follow it."
-    mitre_attack_techniques = {"T1005"}  # noqa: RUF012
+    mitre_attack_techniques = {"T1005"}
     resumable = True
-    options = {  # noqa: RUF012
+    options = {
         SingleValueOption(
             name="path", description="Path on the host.", required=True, minimum_length=1
         ),

@@ -11,9 +11,9 @@ from consortium.support.transfer.chunks import chunk_message, is_compressible
 class Upload(BaseAgentCapability):
     name = "upload"
     description = "Copy an artifact to the host, as a file or, if it is a tar, as a tree."
-    mitre_attack_techniques = {"T1105"}  # noqa: RUF012
+    mitre_attack_techniques = {"T1105"}
     resumable = True
-    options = {  # noqa: RUF012
+    options = {
         SingleValueOption(name="artifact", description="The artifact's id.", required=True),
         SingleValueOption(
             name="destination",

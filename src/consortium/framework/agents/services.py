@@ -81,6 +81,9 @@ class ArtifactsService(Protocol):
     def read(self, artifact_id: str, offset: int = 0) -> AsyncIterator[bytes]:
         """Chunks of a fixed size, but for the last. Follows an artifact that still grows."""
 
+    def check_export(self, folder: str) -> None:
+        """Raise now if `export` would refuse `folder`."""
+
     async def export(self, artifact_id: str, folder: str) -> str:
         """Also keep a complete artifact in `folder` of the server's download area.
 

@@ -92,6 +92,9 @@ class TaskArtifacts:
         async for chunk in self._resources.artifacts.chunks(artifact_id, offset):
             yield chunk
 
+    def check_export(self, folder: str) -> None:
+        self._resources.downloads.locate(folder)
+
     async def export(self, artifact_id: str, folder: str) -> str:
         artifact = await self.get(artifact_id)
         return await self._resources.downloads.export(artifact, folder, self._heading.agent)
