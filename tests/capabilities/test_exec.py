@@ -192,6 +192,7 @@ async def test_input_that_breaks_off_is_never_a_clean_end(tmp_path):
 
 
 async def test_a_shell_for_a_user_with_a_nul_names_the_cause(harness):
+    (harness.agent_folder / "policy.toml").write_text('allow = ["shell"]\n')
     assert "has no user" in (await harness.run("shell", {"user": "a\0"})).message
 
 
