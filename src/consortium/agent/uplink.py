@@ -171,7 +171,9 @@ class Uplink:
             link.send(self._hello())
             while not link.lost.is_set():
                 try:
-                    await asyncio.wait_for(link.lost.wait(), _POLICY_POLL_SECONDS)
+                    # Not `wait_for`, which on Python 3.11 drops a cancel that comes with the event.
+                    async with asyncio.timeout(_POLICY_POLL_SECONDS):
+                        await link.lost.wait()
                 except TimeoutError:
                     self.tell_status()
         finally:
