@@ -6,7 +6,8 @@ import pytest
 import pytest_asyncio
 
 from consortium.agent import TaskStreamClosedError, handler
-from consortium.framework.agents import Success, request_response_capability
+from consortium.framework.agents import BaseAgentCapability, Success, request_response_capability
+from consortium.testing import Harness
 from tests.stage import Stage, UnprintableError, ended, forever
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -149,3 +150,14 @@ async def test_a_handler_is_a_named_coroutine_function():
         handler(forever)
     with pytest.raises(TypeError, match="async def"):
         handler("plain")(lambda task: None)
+
+
+async def test_a_missing_handler_fails_a_capability_that_reads_nothing():
+    class Unread(BaseAgentCapability):
+        name = "unread"
+
+        async def on_execute(self):
+            return None
+
+    async with Harness([Unread], allow=["unread"]) as harness:
+        assert "No handler named 'unread'" in ended(await harness.run("unread"), "failed").message

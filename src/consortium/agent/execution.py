@@ -9,7 +9,7 @@ from consortium.agent.context import TaskContext
 from consortium.agent.line import HandlerLine
 from consortium.agent.policy import PolicyDeniedError, PolicyFile
 from consortium.agent.registry import HandlerRegistry
-from consortium.errors import ConsortiumError, NotFoundError, TaskStreamClosedError
+from consortium.errors import ConsortiumError, TaskStreamClosedError
 from consortium.protocol.data import clean_text, decode_data, describe_error, mask
 from consortium.protocol.messages import Ending, Form, Launch, Message
 from consortium.support.display import printable
@@ -51,11 +51,12 @@ class Execution:
                 raise PolicyDeniedError(refusal)
             rules = policy.rules_for(launch.command)
             if (function := handlers.find(launch.command)) is None:
-                raise NotFoundError(
+                ending, event = Ending.FAILED, "failed"
+                text = (
                     f"No handler named {launch.command!r} is installed on this host. "
                     "Its owner can add one with `consortium-agent start --handlers DIR`."
                 )
-            if self._ending is Ending.FINISHED:
+            elif self._ending is Ending.FINISHED:
                 context = TaskContext(launch, arguments, rules, self.line)
                 self._record("started", arguments)
                 arguments = None

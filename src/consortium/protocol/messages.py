@@ -42,6 +42,8 @@ class Ending(StrEnum):
     """Why a handler ended. All but `FINISHED` are also the state that the task ends in."""
 
     FINISHED = "finished"
+    FAILED = "failed"
+    """The host has no such handler."""
     DENIED = "denied"
     CANCELLED = "cancelled"
     TIMED_OUT = "timed_out"

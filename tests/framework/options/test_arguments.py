@@ -32,7 +32,7 @@ OPTIONS = declare(
     SingleValueOption(name="word", validating_regex="a|bc+", minimum_length=1, maximum_length=3),
     SingleValueOption(name="count", value_type=int),
     SingleValueOption(name="port", value_type=int, greater_than=0, less_than_or_equal_to=9),
-    SingleValueOption(name="ratio", value_type=float, greater_than_or_equal_to=0, lesser_than=1e4),
+    SingleValueOption(name="ratio", value_type=float, greater_than_or_equal_to=0, less_than=1e4),
     SingleValueOption(name="force", value_type=bool),
     ListValueOption(name="argv", minimum_elements=1, maximum_elements=2),
     DictionaryValueOption(name="env"),

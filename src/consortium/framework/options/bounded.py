@@ -23,7 +23,7 @@ _NUMBERS = (int, float)
 _BOUNDS = (
     _Bound("greater_than", _NUMBERS, operator.gt, "more than {}", "exclusiveMinimum"),
     _Bound("greater_than_or_equal_to", _NUMBERS, operator.ge, "at least {}", "minimum"),
-    _Bound("lesser_than", _NUMBERS, operator.lt, "less than {}", "exclusiveMaximum"),
+    _Bound("less_than", _NUMBERS, operator.lt, "less than {}", "exclusiveMaximum"),
     _Bound("less_than_or_equal_to", _NUMBERS, operator.le, "at most {}", "maximum"),
     _Bound("minimum_length", (str,), lambda v, n: len(v) >= n, "a length from {}", "minLength"),
     _Bound("maximum_length", (str,), lambda v, n: len(v) <= n, "a length up to {}", "maxLength"),
@@ -34,7 +34,7 @@ _BOUNDS = (
 class _BoundedOption(Option):
     greater_than: float | None = None
     greater_than_or_equal_to: float | None = None
-    lesser_than: float | None = None
+    less_than: float | None = None
     less_than_or_equal_to: float | None = None
     minimum_length: int | None = None
     maximum_length: int | None = None
@@ -49,10 +49,10 @@ class _BoundedOption(Option):
                 yield f"{bound.attribute} must be a finite number"
         yield from self._count_faults("minimum_length", "maximum_length")
         for low in (self.greater_than, self.greater_than_or_equal_to):
-            for high in (self.lesser_than, self.less_than_or_equal_to):
+            for high in (self.less_than, self.less_than_or_equal_to):
                 if low is None or high is None:
                     continue
-                is_open = low == self.greater_than or high == self.lesser_than
+                is_open = low == self.greater_than or high == self.less_than
                 if low > high or (low == high and is_open):
                     yield f"no value lies between the bounds {low} and {high}"
         if self.validating_regex is not None:

@@ -2,7 +2,7 @@
 
 import msgspec
 from litestar import Response, delete, get, patch, post, put
-from litestar.params import FromPath, FromQuery
+from litestar.params import FromPath, FromQuery, JSONBody
 
 from consortium.protocol import access, calls
 from consortium.server.api.bridge import Http, perform
@@ -40,13 +40,15 @@ async def list_users(
 
 
 @post("/users")
-async def add_user(request: Http, data: NewUser) -> access.NewToken:
+async def add_user(request: Http, data: JSONBody[NewUser]) -> access.NewToken:
     """Add a user, and return their first token."""
     return await perform(request, calls.AddUser, **msgspec.structs.asdict(data))
 
 
 @patch("/users/{name:str}")
-async def change_user(request: Http, name: FromPath[str], data: UserChange) -> access.User:
+async def change_user(
+    request: Http, name: FromPath[str], data: JSONBody[UserChange]
+) -> access.User:
     return await perform(request, calls.SetUserRole, name=name, role=data.role)
 
 
@@ -57,7 +59,7 @@ async def remove_user(request: Http, name: FromPath[str]) -> None:
 
 
 @put("/users/{name:str}/password", status_code=204)
-async def set_password(request: Http, name: FromPath[str], data: PasswordChange) -> None:
+async def set_password(request: Http, name: FromPath[str], data: JSONBody[PasswordChange]) -> None:
     """Null removes it. Anyone but an admin can only change their own, and gives the `current`."""
     await perform(request, calls.SetPassword, name=name, **msgspec.structs.asdict(data))
 
@@ -80,7 +82,7 @@ async def list_tokens(
 
 
 @post("/tokens")
-async def create_token(request: Http, data: TokenRequest) -> access.NewToken:
+async def create_token(request: Http, data: JSONBody[TokenRequest]) -> access.NewToken:
     return await perform(request, calls.CreateToken, **msgspec.structs.asdict(data))
 
 
@@ -96,7 +98,9 @@ async def list_roles(request: Http) -> list[access.Role]:
 
 
 @put("/roles/{name:str}")
-async def save_role(request: Http, name: FromPath[str], data: access.RoleDefinition) -> access.Role:
+async def save_role(
+    request: Http, name: FromPath[str], data: JSONBody[access.RoleDefinition]
+) -> access.Role:
     return await perform(request, calls.SaveRole, name=name, definition=data)
 
 
@@ -111,7 +115,7 @@ async def list_rules(request: Http) -> list[access.ApprovalRule]:
 
 
 @post("/approval-rules")
-async def save_rule(request: Http, data: access.ApprovalRule) -> access.ApprovalRule:
+async def save_rule(request: Http, data: JSONBody[access.ApprovalRule]) -> access.ApprovalRule:
     """Add a rule, or replace the one of that name."""
     return await perform(request, calls.SaveApprovalRule, rule=data)
 

@@ -2,7 +2,7 @@
 
 import msgspec
 from litestar import delete, get, patch, post
-from litestar.params import FromPath, FromQuery
+from litestar.params import FromPath, FromQuery, JSONBody
 
 from consortium.protocol import calls, records
 from consortium.server.api.bridge import Http, perform
@@ -42,7 +42,7 @@ async def get_agent(request: Http, name: FromPath[str]) -> records.Agent:
 
 @patch("/agents/{name:str}/labels")
 async def label_agent(
-    request: Http, name: FromPath[str], data: dict[str, str | None]
+    request: Http, name: FromPath[str], data: JSONBody[dict[str, str | None]]
 ) -> records.Agent:
     """Set labels. A null value removes one."""
     kept = {key: value for key, value in data.items() if value is not None}
@@ -57,7 +57,7 @@ async def revoke_agent(request: Http, name: FromPath[str]) -> None:
 
 
 @post("/invites")
-async def create_invite(request: Http, data: NewInvite) -> records.Invite:
+async def create_invite(request: Http, data: JSONBody[NewInvite]) -> records.Invite:
     return await perform(request, calls.CreateInvite, **msgspec.structs.asdict(data))
 
 

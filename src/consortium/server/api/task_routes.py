@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 from litestar import get, post
-from litestar.params import FromPath, FromQuery, HeaderParameter, QueryParameter
+from litestar.params import FromPath, FromQuery, HeaderParameter, JSONBody, QueryParameter
 from litestar.response import Stream
 
 from consortium.protocol import calls, records
@@ -26,7 +26,7 @@ class NewTasks(msgspec.Struct, forbid_unknown_fields=True):
 @post("/tasks")
 async def submit_tasks(
     request: Http,
-    data: NewTasks,
+    data: JSONBody[NewTasks],
     key: Annotated[str | None, HeaderParameter(name="Idempotency-Key")] = None,
 ) -> list[records.Task]:
     """Start a task on each agent that the target matches. With `wait`, answer when all end."""

@@ -31,6 +31,7 @@ from consortium.server.tasks.belongings import TaskArtifacts
 from consortium.server.tasks.line import CapabilityLine
 
 _MAX_TRACEBACK = 32_768
+_REFUSALS = (Ending.DENIED, Ending.FAILED)
 
 log = logging.getLogger("consortium.tasks")
 
@@ -94,7 +95,7 @@ def overrule(
     end = line.inbox.end if line else None
     if line is None or end is None or end.ending is Ending.FINISHED:
         return stop if stop and (halted or line is None) else outcome
-    nothing_ran = not line.confirmed or (end.ending is Ending.DENIED and end.seq == 1)
+    nothing_ran = not line.confirmed or (end.ending in _REFUSALS and end.seq == 1)
     input_lost = outcome.state is TaskState.SUCCEEDED and not line.delivered
     if not (stop or halted or line.halted or nothing_ran or input_lost):
         return outcome
