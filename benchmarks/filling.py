@@ -56,6 +56,7 @@ def past(count):
             job_id = ids.next()
             job = {"id": job_id, "capability": capability, "target": "*", "submitted_by": user}
             job |= {"total": size, "state": "failed", "message": "", **times}
+            job["first_agent"] = agents[0]
             job["counts"] = pack({state: states.count(state) for state in STATES})
             yield "jobs", job | {"plan": pack(Plan(request, Rollout(), agents, [], None))}
         elif capability == "ping":

@@ -3,14 +3,16 @@
 import asyncio
 import logging
 import secrets
+import ssl
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from picows import WSFrame, WSTransport
 
 from consortium import __version__
 from consortium.agent import certificate
-from consortium.agent.identity import Identity
+from consortium.agent.identity import KEY_FILE, RECORD_FILE, Identity
 from consortium.agent.runtime import Runtime
 from consortium.errors import ConsortiumError, UnreachableError, error_from_code
 from consortium.link.socket import HEARTBEAT_SECONDS, MessageSocket, dial
@@ -96,6 +98,9 @@ class Uplink:
         self._link: Link | None = None
         self._told: Status | None = None
         self._state: tuple[bool, str] | None = None
+        self._context: ssl.SSLContext | None = None
+        self._identity_files: list[bytes] = []
+        self._poll: asyncio.TimerHandle | None = None
 
     async def run(self) -> None:
         """Keep the link up until cancelled."""
@@ -134,8 +139,15 @@ class Uplink:
 
     def _reload_identity(self) -> None:
         """A renewal may have changed the CA, and an enrolment everything."""
+        folder, files = self._identity.folder, []
+        with suppress(OSError):
+            files = [(folder / name).read_bytes() for name in (KEY_FILE, RECORD_FILE)]
+        # Loading them costs far more than a try at a server that is down.
+        if files and files == self._identity_files:
+            return
+        self._identity_files, self._context = files, None
         try:
-            self._identity = Identity.as_recorded(self._identity.folder)
+            self._identity = Identity.as_recorded(folder)
         except ConsortiumError as error:
             log.warning("%s", printable(str(error)))
 
@@ -158,10 +170,11 @@ class Uplink:
         )
         renewing = asyncio.create_task(self._renew(link))
         try:
+            self._context = self._context or self._identity.tls_context()
             await dial(
                 link,
                 f"wss://{address}{LINK_PATH}",
-                self._identity.tls_context(),
+                self._context,
                 max_frame=MAX_FRAME,
                 heartbeat=self._heartbeat,
                 server_hostname=SERVER_NAME,
@@ -169,20 +182,21 @@ class Uplink:
             )
             self._link = link
             link.send(self._hello())
-            while not link.lost.is_set():
-                try:
-                    # Not `wait_for`, which on Python 3.11 drops a cancel that comes with the event.
-                    async with asyncio.timeout(_POLICY_POLL_SECONDS):
-                        await link.lost.wait()
-                except TimeoutError:
-                    self.tell_status()
+            self._poll_policy()
+            await link.lost.wait()
         finally:
+            if self._poll:
+                self._poll.cancel()
             renewing.cancel()
             self._link = None
             link.close()
         if link.refusal:
             raise link.refusal
         self._set_state(False, f"lost the link to {address}: {link.fault or 'it was closed'}")
+
+    def _poll_policy(self) -> None:
+        self._poll = asyncio.get_running_loop().call_later(_POLICY_POLL_SECONDS, self._poll_policy)
+        self.tell_status()
 
     def _hello(self) -> Hello:
         self._told = self._status()

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from contextlib import aclosing, suppress
+from functools import partial
 
 import click
 
@@ -11,6 +12,7 @@ from consortium.cli.connect import connected
 from consortium.cli.folding import Folds
 from consortium.cli.job_watch import JobWatch, count_line
 from consortium.cli.options import detach_option, profile_option
+from consortium.cli.paging import limit_option, up_to
 from consortium.cli.results import data_lines
 from consortium.cli.run import report
 from consortium.cli.secret_words import secret_words
@@ -44,9 +46,7 @@ def command() -> None:
     metavar="STATE",
     help="Only those in this state, like running or failed.",
 )
-@click.option(
-    "--limit", type=click.IntRange(min=1), default=100, show_default=True, help="The most to list."
-)
+@limit_option(100)
 @click.option("--before", metavar="ID", help="Only those older than this job: the next page.")
 @json_option
 @connected
@@ -60,13 +60,14 @@ async def list_jobs(
     as_json: bool,
 ) -> None:
     """List jobs, newest first."""
-    jobs = await client.list_jobs(
+    fetch = partial(
+        client.list_jobs,
         capability=capability,
         submitted_by=user,
         state=JobState(state) if state else None,
         before=before,
-        limit=limit,
     )
+    jobs = await up_to(limit, fetch, "id", "--before")
     headers = ("ID", "CREATED", "USER", "CAPABILITY", "TARGET", "STATE", "SUCCEEDED")
     print_list(jobs, as_json, headers, _row, if_empty="No jobs.")
 

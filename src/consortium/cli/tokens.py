@@ -8,6 +8,7 @@ import click
 from consortium.cli.connect import connected
 from consortium.cli.new_profile import ttl_option, url_option, write_profile
 from consortium.cli.options import profile_option
+from consortium.cli.paging import after_option, limit_option, up_to
 from consortium.cli.tables import local_time, print_list
 from consortium.client import AsyncClient
 from consortium.support.command_line import json_option, notice, print_json, say
@@ -22,15 +23,25 @@ def command() -> None:
 
 @command.command("list")
 @click.argument("user", required=False)
+@limit_option()
+@after_option("ID")
 @json_option
 @connected
-async def list_tokens(client: AsyncClient, user: str | None, as_json: bool) -> None:
+async def list_tokens(
+    client: AsyncClient, user: str | None, limit: int, after: str | None, as_json: bool
+) -> None:
     """List your own tokens; or, as an admin, everyone's or those of USER."""
     print_list(
-        await client.list_tokens(user),
+        await up_to(limit, partial(client.list_tokens, user, after=after), "id"),
         as_json,
-        ("ID", "USER", "CREATED", "EXPIRES"),
-        lambda t: (t.id, t.user, local_time(t.created_at), local_time(t.expires_at) or "never"),
+        ("ID", "USER", "FOR", "CREATED", "EXPIRES"),
+        lambda t: (
+            t.id,
+            t.user,
+            "browser" if t.browser else "api",
+            local_time(t.created_at),
+            local_time(t.expires_at) or "never",
+        ),
         if_empty="No tokens.",
     )
 

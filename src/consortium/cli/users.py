@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import click
@@ -9,6 +10,7 @@ import click
 from consortium.cli.connect import connected, run_connected
 from consortium.cli.new_profile import ttl_option, url_option, write_profile
 from consortium.cli.options import profile_option
+from consortium.cli.paging import after_option, limit_option, up_to
 from consortium.cli.tables import local_time, print_list
 from consortium.client import AsyncClient
 from consortium.protocol.access import Right, User
@@ -53,11 +55,16 @@ async def add(
 
 
 @command.command("list")
+@click.option("--role", help="Only those with this role.")
+@limit_option()
+@after_option("NAME")
 @json_option
 @connected
-async def list_users(client: AsyncClient, as_json: bool) -> None:
+async def list_users(
+    client: AsyncClient, role: str | None, limit: int, after: str | None, as_json: bool
+) -> None:
     """List the users and their roles."""
-    _print(await client.list_users(), as_json)
+    _print(await up_to(limit, partial(client.list_users, role, after=after), "name"), as_json)
 
 
 @command.command("role")

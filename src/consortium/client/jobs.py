@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Mapping, Sequence
+from functools import partial
 from typing import Any, TypedDict, Unpack
 
 from consortium.client.connection import Connection
+from consortium.client.paging import collect
 from consortium.protocol import calls
 from consortium.protocol.data import encode_data
 from consortium.protocol.jobs import Amount, Forecast, Job, JobState, JobSummary, JobUpdate, Rollout
@@ -103,11 +105,11 @@ class Jobs:
         submitted_by: str | None = None,
         state: JobState | None = None,
         before: str | None = None,
-        limit: int = 100,
+        limit: int | None = 100,
     ) -> list[JobSummary]:
         """Newest first. For the next page, pass the last id as `before`."""
-        call = calls.ListJobs(capability, submitted_by, state, before, limit)
-        return await self._connection.call(call)
+        ask = partial(calls.ListJobs, capability, submitted_by, state)
+        return await collect(self._connection, ask, "id", before, limit)
 
     async def cancel_job(self, job_id: str) -> Job:
         """Start no more hosts, and ask those that run to stop. `wait_job` tells when they have."""

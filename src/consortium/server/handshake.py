@@ -1,10 +1,41 @@
-"""Refusing a WebSocket before it opens, in words that our own clients show to their users."""
+"""Opening a WebSocket, or refusing one in words that our own clients show to their users."""
 
-from picows import WSUpgradeRequest, WSUpgradeResponse, WSUpgradeResponseWithListener
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from picows import (
+    WSAutoPingStrategy,
+    WSUpgradeRequest,
+    WSUpgradeResponse,
+    WSUpgradeResponseWithListener,
+)
+from picows.picows import WSProtocol  # type: ignore[attr-defined]
 
 from consortium.errors import ConflictError, ConsortiumError
-from consortium.link.socket import ERROR_HEADER
+from consortium.link.socket import CONNECT_SECONDS, ERROR_HEADER
+from consortium.protocol.limits import MAX_FRAME
 from consortium.protocol.messages import VERSION, VERSION_HEADER
+
+
+def websocket_protocol(
+    route: Callable[[WSUpgradeRequest], object], read_buffer: int, heartbeat: dict[str, Any]
+) -> Any:
+    """What `picows.ws_create_server` makes for each connection that it accepts."""
+    return WSProtocol(
+        host_port=None,
+        ws_path=None,
+        is_client_side=False,
+        ws_listener_factory=route,
+        logger=logging.getLogger("picows.server"),
+        disconnect_on_exception=True,
+        websocket_handshake_timeout=CONNECT_SECONDS,
+        auto_ping_strategy=WSAutoPingStrategy.PING_WHEN_IDLE,
+        max_frame_size=MAX_FRAME,
+        extra_headers=None,
+        read_buffer_init_size=read_buffer,
+        **heartbeat,
+    )
 
 
 def check_version(request: WSUpgradeRequest) -> None:

@@ -1,6 +1,7 @@
 """Every REST route and every call of the socket, as each kind of caller.
 
 The routes and calls are listed from the product, so a new one fails until it has a row here.
+The web console's routes have the same walk in tests/server/console/test_routes.py.
 """
 
 import re
@@ -28,6 +29,7 @@ USERS = READERS | {"narrow"}
 ANYONE = USERS | {"wrong token", "no token"}
 
 WORK = {"target": "test-agent", "capability": "exec", "arguments": {"command": f"echo {PRIVATE}"}}
+SCHEDULE = {"name": "new", "cron": "0 0 29 2 *", "job": {**WORK, "arguments": {"command": "true"}}}
 RULE = {"name": "rule", "capabilities": ["tail"]}
 
 # `{name}` is something of another user's, from `belongings`. A removal may aim at what is not
@@ -42,6 +44,7 @@ ROUTES = {
     "GET /readyz": (ANYONE,),
     "POST /tasks": (OPERATORS, WORK),
     "GET /tasks": (USERS,),
+    "GET /task-counts": (READERS,),
     "GET /task-counts": (READERS,),
     "GET /tasks/{task}": (READERS,),
     "GET /tasks/{task}/events": (READERS,),
@@ -59,7 +62,13 @@ ROUTES = {
     "POST /jobs/{job_to_cancel}/cancel": (OPERATORS,),
     "POST /jobs/{job_to_approve}/approve": (OPERATORS,),
     "POST /jobs/{job_to_deny}/deny": (OPERATORS,),
+    "POST /schedules": (OPERATORS, SCHEDULE),
+    "GET /schedules": (USERS,),
+    "POST /schedules/{schedule}/pause": (ADMIN,),
+    "POST /schedules/{schedule}/resume": (ADMIN,),
+    "DELETE /schedules/{schedule}": (ADMIN,),
     "GET /agents": (USERS,),
+    "GET /agent-counts": (USERS,),
     "GET /agents/{agent}": (USERS,),
     "PATCH /agents/{agent}/labels": (ADMIN, {"a": "b"}),
     "DELETE /agents/{absent}": (ADMIN,),
@@ -81,6 +90,8 @@ ROUTES = {
     "DELETE /users/{absent}": (ADMIN,),
     "PUT /users/{absent}/password": (ADMIN, {"password": None}),
     "POST /sign-in-links": (USERS,),
+    "PUT /users/{absent}/password": (ADMIN, {"password": None}),
+    "POST /sign-in-links": (USERS,),
     "GET /tokens?user=admin": (ADMIN,),
     "POST /tokens": (ADMIN, {"user": "admin"}),
     "DELETE /tokens/{token}": (ADMIN,),
@@ -99,6 +110,7 @@ CALLS = {
     "Submit": (OPERATORS, WORK),
     "ListTasks": (USERS, {}),
     "CountTasks": (READERS, {}),
+    "CountTasks": (READERS, {}),
     "GetTask": (READERS, {"task_id": "{task}"}),
     "WaitTask": (READERS, {"task_id": "{task}"}),
     "WatchTask": (READERS, {"task_id": "{task}", "cursor": {}}),
@@ -116,7 +128,12 @@ CALLS = {
     "CancelJob": (OPERATORS, {"job_id": "{job_to_cancel}"}),
     "ApproveJob": (OPERATORS, {"job_id": "{job_to_approve}"}),
     "DenyJob": (OPERATORS, {"job_id": "{job_to_deny}"}),
+    "AddSchedule": (OPERATORS, SCHEDULE),
+    "ListSchedules": (USERS, {}),
+    "PauseSchedule": (ADMIN, {"name": "{schedule}"}),
+    "RemoveSchedule": (ADMIN, {"name": "{schedule}"}),
     "ListAgents": (USERS, {}),
+    "CountAgents": (USERS, {}),
     "GetAgent": (USERS, {"name": "{agent}"}),
     "WaitAgents": (USERS, {"target": "{agent}", "timeout": 1}),
     "LabelAgent": (ADMIN, {"name": "{agent}", "set": {"a": "b"}}),
@@ -139,6 +156,8 @@ CALLS = {
     "AddUser": (ADMIN, {"name": "new", "role": "viewer"}),
     "SetUserRole": (ADMIN, {"name": "{absent}", "role": "admin"}),
     "RemoveUser": (ADMIN, {"name": "{absent}"}),
+    "SetPassword": (ADMIN, {"name": "{absent}", "password": None}),
+    "CreateSignInLink": (USERS, {}),
     "SetPassword": (ADMIN, {"name": "{absent}", "password": None}),
     "CreateSignInLink": (USERS, {}),
     "ListTokens": (ADMIN, {"user": "admin"}),
@@ -176,6 +195,7 @@ async def belongings(scene):
     await call(calls.WaitJob(job.id))
     found = {
         "job": job.id,
+        "schedule": (await owner.add_schedule(f"of-{job.id[:18]}", "0 0 29 2 *", **WORK)).name,
         "task": (await owner.run("test-agent", "exec", WORK["arguments"])).id,
         "artifact": (await owner.put_artifact(PRIVATE, PRIVATE.encode())).id,
         "upload": (await owner.create_artifact(PRIVATE)).id,

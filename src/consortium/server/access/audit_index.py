@@ -19,7 +19,7 @@ from consortium.server.store.search import Search
 CATCH_UP_SECONDS = 5.0
 _BATCH = 1000
 _PAST_EVERY_SEQ = 2**62
-_SEARCH = Search("audit_index", "seq", ("action", "actor"), _PAST_EVERY_SEQ)
+_SEARCH = Search("audit_index", "seq", ("action", "actor"))
 _FIELDS = ("actor", "action", "agent", "task")
 _REACHED = select(func.coalesce(func.max(audit_index.c.seq), 0))
 

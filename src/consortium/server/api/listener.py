@@ -4,7 +4,6 @@ uvicorn's own WebSockets move a third as many bytes a second, and every transfer
 """
 
 import asyncio
-import logging
 import socket
 import ssl
 from functools import partial
@@ -12,20 +11,22 @@ from typing import Any
 
 import aiofastnet
 import uvicorn
-from picows import WSAutoPingStrategy, WSListener, WSUpgradeRequest, WSUpgradeResponseWithListener
-from picows.picows import WSProtocol  # type: ignore[attr-defined]
+from picows import WSListener, WSUpgradeRequest, WSUpgradeResponseWithListener
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
 from consortium.errors import ConsortiumError, NotFoundError
-from consortium.link.socket import CONNECT_SECONDS
+from consortium.link.socket import CONNECT_SECONDS, heartbeat_options
 from consortium.protocol.calls import SOCKET_PATH
-from consortium.protocol.limits import KIB, MAX_FRAME
+from consortium.protocol.limits import KIB
 from consortium.server.access.tokens import Tokens
 from consortium.server.api.client_socket import ClientSocket
 from consortium.server.api.operations import Api
 from consortium.server.api.rest import make_app
-from consortium.server.handshake import check_version, refuse
+from consortium.server.console.guard import browser_session
+from consortium.server.console.mount import with_console
+from consortium.server.console.task_socket import TASK_SOCKET_PATH, TaskSocket
+from consortium.server.handshake import check_version, refuse, websocket_protocol
 
 # Long, since a client's loop may be busy with its caller's own work.
 _CLIENT_HEARTBEAT_SECONDS = 120.0
@@ -35,23 +36,10 @@ class _Upgrade(asyncio.Protocol):
     """What uvicorn hands an upgrade request to, and which hands it on to picows."""
 
     def __init__(self, route: Any, **_: object) -> None:
-        # The arguments that `picows.ws_create_server` passes.
-        self._protocol = WSProtocol(
-            host_port=None,
-            ws_path=None,
-            is_client_side=False,
-            ws_listener_factory=lambda request: route(request, self._address),
-            logger=logging.getLogger("picows.server"),
-            disconnect_on_exception=True,
-            websocket_handshake_timeout=CONNECT_SECONDS,
-            enable_auto_ping=True,
-            auto_ping_idle_timeout=_CLIENT_HEARTBEAT_SECONDS,
-            auto_ping_reply_timeout=_CLIENT_HEARTBEAT_SECONDS,
-            auto_ping_strategy=WSAutoPingStrategy.PING_WHEN_IDLE,
-            enable_auto_pong=True,
-            max_frame_size=MAX_FRAME,
-            extra_headers=None,
-            read_buffer_init_size=16 * KIB,
+        self._protocol = websocket_protocol(
+            lambda request: route(request, self._address),
+            16 * KIB,
+            heartbeat_options(_CLIENT_HEARTBEAT_SECONDS) | {"enable_auto_pong": True},
         )
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -75,13 +63,14 @@ class ApiListener:
         self._api = api
         self._tokens = tokens
         self._sockets: set[ClientSocket] = set()
+        self._browsers: set[TaskSocket] = set()
         self._http = ServerState()
         self._closed = False
 
     async def listen(self, listener: socket.socket, context: ssl.SSLContext) -> None:
         upgrade: Any = partial(_Upgrade, self._route)
         config = uvicorn.Config(
-            make_app(self._api, self._tokens),
+            with_console(make_app(self._api, self._tokens), self._api, self._tokens),
             ws=upgrade,
             lifespan="off",
             log_config=None,
@@ -103,6 +92,8 @@ class ApiListener:
         self._server.close()
         for client in list(self._sockets):
             client.close()
+        for browser in list(self._browsers):
+            browser.close()
         for connection in list(self._http.connections):
             connection.transport.abort()
         for request in self._http.tasks:
@@ -114,6 +105,9 @@ class ApiListener:
         if self._closed:
             return None
         try:
+            if watched := TASK_SOCKET_PATH.fullmatch(request.path):
+                session = browser_session(self._tokens, request.headers, unsafe=True)
+                return TaskSocket(self._api, session, watched[1].decode(), self._browsers)
             if request.path != SOCKET_PATH.encode():
                 raise NotFoundError("This port is the API's. Agents have a port of their own.")
             session = self._tokens.authenticate(request.headers.get("Authorization"), address)

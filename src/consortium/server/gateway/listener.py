@@ -4,29 +4,26 @@ import asyncio
 import logging
 import socket
 import ssl
+from functools import partial
 from typing import Any
 
-import picows
 from picows import WSListener, WSUpgradeRequest, WSUpgradeResponseWithListener
 
 from consortium.errors import ConsortiumError, LimitError, ProtocolError
 from consortium.link.socket import CONNECT_SECONDS, MessageSocket, heartbeat_options
 from consortium.protocol.frames import FrameDecoder
-from consortium.protocol.limits import MAX_FRAME
+from consortium.protocol.limits import KIB
 from consortium.protocol.messages import ENROL_PATH, LINK_PATH, Authority, Enrol, Refusal
 from consortium.server.access import authority as access
 from consortium.server.certificates.renewal import Renewals
 from consortium.server.fleet.invites import Invites
 from consortium.server.gateway.agent_link import AgentLink
-from consortium.server.handshake import check_version, refuse
+from consortium.server.gateway.pacing import accept_paced
+from consortium.server.handshake import check_version, refuse, websocket_protocol
 from consortium.server.tasks.dispatcher import Dispatcher
 
 MAX_ENROLLING = 256
 """Connections that have shown no certificate, at one time."""
-BACKLOG = 1024
-"""Connections that wait in the kernel, at no cost to us, for their handshake."""
-ACCEPTS_PER_TURN = 4
-"""Of the event loop, so that the API and linked agents are served between handshakes."""
 
 log = logging.getLogger("consortium.gateway")
 
@@ -66,7 +63,7 @@ class _Enrolment(MessageSocket):
 
 
 class Gateway:
-    _server: asyncio.Server
+    _accepting: asyncio.Task[None]
 
     def __init__(
         self,
@@ -83,21 +80,12 @@ class Gateway:
         self._links: set[MessageSocket] = set()
 
     async def listen(self, listener: socket.socket, context: ssl.SSLContext) -> None:
-        self._server = await picows.ws_create_server(
-            self._route,
-            sock=listener,
-            ssl=context,
-            backlog=ACCEPTS_PER_TURN - 1,
-            ssl_handshake_timeout=CONNECT_SECONDS,
-            max_frame_size=MAX_FRAME,
-            read_buffer_init_size=4096,
-            **heartbeat_options(self.dispatcher.resources.limits.heartbeat),
-        )
-        # The loop accepts one more than its backlog in a turn. The kernel's own queue is longer.
-        listener.listen(BACKLOG)
+        heartbeat = heartbeat_options(self.dispatcher.resources.limits.heartbeat)
+        protocol = partial(websocket_protocol, self._route, 4 * KIB, heartbeat)
+        self._accepting = asyncio.create_task(accept_paced(listener, context, protocol))
 
     def close(self) -> None:
-        self._server.close()
+        self._accepting.cancel()
         for link in [*self._links, *self.enrolling]:
             link.abort()
 

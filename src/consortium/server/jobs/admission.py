@@ -117,6 +117,7 @@ class Admission:
         heading: JobHeading, plan: Plan, key: str | None, techniques: list[str]
     ) -> list[Change]:
         row = msgspec.structs.asdict(heading) | {"key": key, "plan": pack(plan)}
+        row["first_agent"] = plan.agents[0]
         submitted = audit.entry(
             heading.submitted_by,
             "job.submitted",

@@ -22,6 +22,7 @@ from consortium.server.jobs.run import SLICE, JobRun
 from consortium.server.jobs.stored import StoredJob
 from consortium.server.store import schema
 from consortium.server.tasks import permissions
+from consortium.server.tasks.listing import likely_jobs
 from consortium.server.tasks.service import Tasks
 from consortium.server.tasks.stored import StoredTask
 from consortium.support.signals import deadline_after
@@ -170,7 +171,11 @@ class Jobs:
             return unfinished or stored.heading_of(row).summary()
 
         def read(connection: Connection) -> list[JobSummary]:
-            with connection.execute(query if everything else query.add_columns(jobs.plan)) as rows:
+            likely = query
+            if not everything:
+                likely = query.add_columns(jobs.plan)
+                likely = likely.where(likely_jobs(connection, self._resources, caller))
+            with connection.execute(likely) as rows:
                 visible = (
                     row
                     for row in rows

@@ -11,6 +11,7 @@ from sqlalchemy import select
 from consortium.errors import ConsortiumError, PermissionDeniedError
 from consortium.protocol.calls import SubmitJob
 from consortium.protocol.data import decode_data
+from consortium.protocol.jobs import JobState
 from consortium.protocol.schedules import Firing, Outcome
 from consortium.server.access import audit
 from consortium.server.jobs.service import Jobs
@@ -18,7 +19,6 @@ from consortium.server.schedules.stored import Definition, Progress, StoredSched
 from consortium.server.schedules.timetable import Timetable
 from consortium.server.store import schema
 from consortium.server.store.times import moment
-from consortium.server.tasks.dispatcher import Dispatcher
 from consortium.server.tasks.resources import Resources
 from consortium.support.display import printable
 from consortium.support.durations import format_duration
@@ -26,9 +26,9 @@ from consortium.support.durations import format_duration
 log = logging.getLogger("consortium.schedules")
 
 
-async def fire(dispatcher: Dispatcher, jobs: Jobs, schedule: StoredSchedule, now: float) -> None:
+async def fire(resources: Resources, jobs: Jobs, schedule: StoredSchedule, now: float) -> None:
     """Of the times that have come, only the latest can run."""
-    resources, definition, progress = dispatcher.resources, schedule.definition, schedule.progress
+    definition, progress = schedule.definition, schedule.progress
     assert progress.next_at is not None
     timetable = Timetable(definition.cron, definition.time_zone)
     key, table = f"schedule:{definition.id}:{progress.next_at:.0f}", schema.jobs.c
@@ -41,7 +41,7 @@ async def fire(dispatcher: Dispatcher, jobs: Jobs, schedule: StoredSchedule, now
         allowed = format_duration(definition.catch_up)
         reason = f"It was more than {allowed} late: the server was down, or its clock jumped."
         firing = Firing(moment(due), Outcome.MISSED, reason)
-    elif progress.last_job in dispatcher.jobs and not definition.overlap:
+    elif not definition.overlap and await _is_unfinished(jobs, progress.last_job):
         firing = Firing(moment(due), Outcome.OVERLAPPED, f"Job {progress.last_job} had not ended.")
     else:
         try:
@@ -61,6 +61,11 @@ async def fire(dispatcher: Dispatcher, jobs: Jobs, schedule: StoredSchedule, now
     details |= {"schedule": definition.name, "owner": definition.owner}
     writer.write(*audit.entry(audit.SERVER, "schedule.fired", job=firing.job_id, **details))
     await writer.synced()
+
+
+async def _is_unfinished(jobs: Jobs, job_id: str | None) -> bool:
+    states = await jobs.states([job_id] if job_id else [])
+    return not {JobState.RUNNING, JobState.AWAITING_APPROVAL}.isdisjoint(states.values())
 
 
 async def _start(resources: Resources, jobs: Jobs, definition: Definition, key: str) -> str:

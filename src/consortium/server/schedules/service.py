@@ -14,6 +14,7 @@ from consortium.protocol.access import Action, Right
 from consortium.protocol.schedules import Schedule
 from consortium.server.access import audit
 from consortium.server.access.caller import Caller
+from consortium.server.jobs import batches
 from consortium.server.jobs.service import Jobs
 from consortium.server.paging import page
 from consortium.server.schedules.firing import fire
@@ -57,7 +58,7 @@ class Schedules:
             async with self._one_at_a_time:
                 if (schedule := self._all.get(name)) and schedule.is_due(now := self.clock()):
                     try:
-                        await fire(self._tasks.dispatcher, self._jobs, schedule, now)
+                        await fire(self._resources, self._jobs, schedule, now)
                     except Exception:  # One schedule's fault must not stop the others.
                         log.exception("The schedule %s failed", name)
 
@@ -131,8 +132,8 @@ class Schedules:
             raise LimitError(
                 f"A schedule's target and arguments are at most {MAX_REQUEST_BYTES:,} bytes."
             )
-        members = resources.roster.select(job.target)
-        for member in members:
+        batches.check(job.rollout)
+        for member in resources.roster.select(job.target):
             permissions.require(resources, caller, Action.RUN, offering.name, member.name, request)
         schedule_id, secret = str(uuid.uuid4()), offering.secret_options
         return Definition(

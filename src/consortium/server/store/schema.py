@@ -99,6 +99,7 @@ jobs = Table(
     Column("key", Text),
     Column("created_at", Double, nullable=False),
     Column("total", Integer, nullable=False),
+    Column("first_agent", Text, nullable=False),
     Column("state", Text, nullable=False),
     Column("message", Text, nullable=False),
     Column("finished_at", Double),

@@ -22,23 +22,29 @@ class Search:
     key: str
     kinds: tuple[str, ...]
     """The columns of `TABLE_by_kind`, before the key."""
-    past_every_key: str | int
 
     def values(self, connection: Connection) -> dict[str, set[str]]:
         """What each kind column holds, found by jumping from kind to kind."""
         table, kinds = self.table, ", ".join(self.kinds)
-        here = ", ".join(f"here.{name}" for name in self.kinds)
         order = f"ORDER BY {kinds} LIMIT 1"
+        # Not one comparison of row values, for which SQLite walks through all the equal rows.
+        jumps = [
+            " AND ".join(
+                [*(f"{n} = here.{n}" for n in self.kinds[:depth]), f"{name} > here.{name}"]
+            )
+            for depth, name in enumerate(self.kinds)
+        ]
+        first = f"SELECT rowid FROM {table} INDEXED BY {table}_by_kind"
+        following = ", ".join(f"({first} WHERE {jump} {order})" for jump in reversed(jumps))
         query = f"""
             WITH RECURSIVE firsts(place) AS (
-                SELECT (SELECT rowid FROM {table} {order})
+                SELECT ({first} {order})
                 UNION ALL
-                SELECT (SELECT rowid FROM {table} WHERE ({kinds}, {self.key}) > ({here}, ?) {order})
-                FROM firsts JOIN {table} here ON here.rowid = place
+                SELECT coalesce({following}) FROM firsts JOIN {table} here ON here.rowid = place
             )
             SELECT {", ".join(f"json_group_array(DISTINCT {name})" for name in self.kinds)}
-            FROM firsts JOIN {table} ON {table}.rowid = place"""
-        row = connection.exec_driver_sql(query, (self.past_every_key,)).one()
+            FROM firsts CROSS JOIN {table} ON {table}.rowid = place"""
+        row = connection.exec_driver_sql(query).one()
         return {name: set(json.loads(found)) for name, found in zip(self.kinds, row, strict=True)}
 
     def keys(

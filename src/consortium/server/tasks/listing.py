@@ -1,4 +1,4 @@
-"""Lists of tasks and of their artifacts, as far as the caller may read them.
+"""Lists of tasks, and of their jobs and artifacts, as far as the caller may read them.
 
 The caller's grants narrow the query. `permissions.may_read` still has the last word on each row.
 """
@@ -17,15 +17,17 @@ from consortium.protocol.states import TaskState
 from consortium.server.access.caller import Caller
 from consortium.server.artifacts.service import artifact_record
 from consortium.server.fleet.targets import Target
-from consortium.server.store.schema import artifacts, tasks
+from consortium.server.store.schema import artifacts, jobs, tasks
 from consortium.server.store.search import Search
 from consortium.server.tasks import permissions
 from consortium.server.tasks.resources import Resources
 from consortium.server.tasks.stored import HEADING_COLUMNS, heading_of
 
 _PAST_EVERY_ID = "~"
-_SEARCH = Search("tasks", "id", ("state", "capability", "submitted_by"), _PAST_EVERY_ID)
+_SEARCH = Search("tasks", "id", ("state", "capability", "submitted_by"))
 _LEAST_BATCH = 100
+_FEW_TASKS = 2000
+"""So few are quicker to name than to look up for each artifact."""
 _APPROVABLE = {TaskState.AWAITING_APPROVAL.value}
 
 _Kinds = dict[str, set[str]]
@@ -104,16 +106,22 @@ async def list_artifacts(
     def visible(connection: Connection) -> list[Row[Any]]:
         if everything:
             return list(connection.execute(query.limit(call.limit)))
-        covered = map(_within, _scopes(resources, caller, _SEARCH.values(connection), None))
         task = select(*HEADING_COLUMNS, tasks.c.request)
-        its_task = select(1).where(tasks.c.id == artifacts.c.task_id, or_(False, *covered))
+
+        def covered(scope: _Scope) -> ColumnElement[bool]:
+            ids = _SEARCH.keys(connection, *scope, between=("", _PAST_EVERY_ID), limit=_FEW_TASKS)
+            if len(ids) < _FEW_TASKS:
+                return _among(artifacts.c.task_id.concat(""), ids)
+            return select(1).where(tasks.c.id == artifacts.c.task_id, _within(scope)).exists()
 
         def may_read(row: Row[Any]) -> bool:
             return row.owner == caller.name or _may_read(
                 resources, caller, connection.execute(task.where(tasks.c.id == row.task_id)).one()
             )
 
-        likely = query.where(or_(artifacts.c.owner == caller.name, its_task.exists()))
+        # The artifacts of the caller's own tasks are the caller's.
+        _, *granted = _scopes(resources, caller, _SEARCH.values(connection), None)
+        likely = query.where(or_(artifacts.c.owner == caller.name, *map(covered, granted)))
         with connection.execute(likely) as rows:
             return list(islice(filter(may_read, rows), call.limit))
 
@@ -124,8 +132,28 @@ async def list_artifacts(
     ]
 
 
+def likely_jobs(
+    connection: Connection, resources: Resources, caller: Caller
+) -> ColumnElement[bool]:
+    """Holds for each job that the caller may read, judging by its first agent alone."""
+    capabilities = set(connection.scalars(select(jobs.c.capability).distinct()))
+    kinds = {"state": _APPROVABLE, "capability": capabilities, "submitted_by": set()}
+    _, *granted = _scopes(resources, caller, kinds, None)
+    covered = [
+        and_(
+            _among(jobs.c.capability.concat(""), list(scope.kinds["capability"])),
+            scope.agents is None or _among(jobs.c.first_agent, list(scope.agents)),
+        )
+        for scope in granted
+    ]
+    return or_(jobs.c.submitted_by.concat("") == caller.name, *covered)
+
+
 def _scopes(resources: Resources, caller: Caller, kinds: _Kinds, agent: str | None) -> list[_Scope]:
-    """Together they hold every task of `kinds`, and of `agent` if given, that may be readable."""
+    """Together they hold every task of `kinds`, and of `agent` if given, that may be readable.
+
+    The first is of the caller's own tasks, unless it can read them all.
+    """
     asked = None if agent is None else {agent}
     if Action.READ in caller.role.unlimited:
         return [_Scope(kinds, asked)]
@@ -147,7 +175,7 @@ def _scopes(resources: Resources, caller: Caller, kinds: _Kinds, agent: str | No
             names = members.keys() & asked if asked else members
             agents = {name for name in names if target.matches(members[name])}
         scopes.append(_Scope(kinds | {"state": states, "capability": capabilities}, agents))
-    return [scope for scope in scopes if all(scope.kinds.values())]
+    return scopes
 
 
 def _within(scope: _Scope) -> ColumnElement[bool]:
