@@ -71,6 +71,10 @@ def explain_failure(identity: Identity, error: UnreachableError) -> str:
     if isinstance(cause := error.__cause__, ssl.SSLCertVerificationError):
         retired = cause.verify_code in OTHER_AUTHORITY
         return f"{error}; if the CA was retired, {_rejoin(identity)}" if retired else str(error)
+    unheard = cause is None or isinstance(cause, ConnectionRefusedError)
+    if unheard and not isinstance(error, HandshakeClosedError):
+        # No certificate was shown, and a look at ours costs as much as a connection.
+        return str(error)
     if (end := expiry(identity)) is not None and end <= time.time():
         return f"{error}; this host's certificate {describe(identity)}"
     if isinstance(error, HandshakeClosedError):

@@ -72,7 +72,7 @@ class Catalogue:
                 offering = Offering(cls, BUILT_IN)
                 self._offerings[offering.name] = self._offerings[offering.lookup] = offering
         seen = {offering.cls for offering in self._offerings.values()}
-        for plugin in [*plugins, Plugin("the program that runs the server", self._given)]:
+        for plugin in [*plugins, Plugin("the program that runs the server", list(self._given))]:
             for cls in _capabilities_in(plugin.values):
                 if cls not in seen:
                     seen.add(cls)

@@ -26,7 +26,7 @@ log = logging.getLogger("consortium.gateway")
 async def accept_paced(
     listener: socket.socket, context: ssl.SSLContext, protocol: Callable[[], asyncio.BaseProtocol]
 ) -> None:
-    """Until cancelled, which also ends the handshakes under way."""
+    """Until cancelled, which closes the port and ends the handshakes under way."""
     loop, turns = asyncio.get_running_loop(), asyncio.Semaphore(HANDSHAKES_AT_ONCE)
 
     async def shake_hands(peer: socket.socket) -> None:
@@ -40,9 +40,7 @@ async def accept_paced(
         await asyncio.wait([group.create_task(shake_hands(peer))], timeout=TURN_SECONDS)
         turns.release()
 
-    listener.setblocking(False)
-    listener.listen(BACKLOG)
-    async with asyncio.TaskGroup() as group:
+    async def accept() -> None:
         while await turns.acquire():
             try:
                 peer, _ = await loop.sock_accept(listener)
@@ -53,3 +51,9 @@ async def accept_paced(
                     await asyncio.sleep(_RETRY_SECONDS)
             else:
                 group.create_task(take_turn(peer))
+
+    with listener:
+        listener.setblocking(False)
+        listener.listen(BACKLOG)
+        async with asyncio.TaskGroup() as group:
+            await accept()

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, and_, func, or_, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Row, and_, func, or_, select, true, tuple_
 
 from consortium.protocol import calls, records
 from consortium.protocol.access import Action
@@ -142,7 +142,7 @@ def likely_jobs(
     covered = [
         and_(
             _among(jobs.c.capability.concat(""), list(scope.kinds["capability"])),
-            scope.agents is None or _among(jobs.c.first_agent, list(scope.agents)),
+            true() if scope.agents is None else _among(jobs.c.first_agent, list(scope.agents)),
         )
         for scope in granted
     ]
