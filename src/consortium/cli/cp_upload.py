@@ -8,7 +8,8 @@ from typing import Any
 from blake3 import blake3
 
 from consortium.cli.copying import Copy, Remote, failure_of
-from consortium.cli.starting import Start, is_one_name
+from consortium.cli.starting import Start
+from consortium.protocol.jobs import is_one_name
 from consortium.client import Artifact, AsyncClient, Task, Update
 from consortium.client.jobs import JobOptions
 from consortium.support.transfer.guard import Unguarded

@@ -1,15 +1,10 @@
 """A job's results with the identical ones folded together, so that the odd hosts stand out."""
 
-import hashlib
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-
-import msgspec
 
 from consortium.cli.results import data_lines
 from consortium.cli.tables import state_cell
-from consortium.client import Task, TaskState
+from consortium.protocol.folding import Folding, common_message
 from consortium.support.display import printable
 
 NAMES_SHOWN = 8
@@ -20,37 +15,15 @@ _LINE_LENGTH = 160
 _STREAMS = ("stdout", "stderr")
 
 
-@dataclass
-class _Group:
-    state: TaskState
-    sample: list[str]
-    agents: list[str] = field(default_factory=list)
-
-
-class Folds:
-    """Keeps a digest and a few lines of each different result, and no task."""
-
+class Folds(Folding[list[str]]):
     def __init__(self) -> None:
-        self._groups: dict[bytes, _Group] = {}
-
-    def add(self, task: Task) -> None:
-        message = task.message
-        if task.agent in message:
-            # So that "web1 is offline" and "web2 is offline" are one result.
-            pieces = re.split(r"([\w.-]*[\w-])", message)
-            message = "".join("HOST" if piece == task.agent else piece for piece in pieces)
-        result = task.state, message, task.data, [each.digest for each in task.artifacts]
-        key = hashlib.sha256(msgspec.msgpack.encode(result)).digest()
-        if key not in self._groups:
-            self._groups[key] = _Group(task.state, _sample(message, task.data))
-        self._groups[key].agents.append(task.agent)
+        super().__init__(lambda task: _sample(common_message(task), task.data))
 
     def lines(self) -> list[str]:
         """The commonest first and failures last, where a terminal leaves them in sight."""
-        by_size = sorted(self._groups.values(), key=lambda g: (-len(g.agents), min(g.agents)))
         lines = []
         for good in (True, False):
-            groups = [group for group in by_size if (group.state is TaskState.SUCCEEDED) == good]
+            groups = self.groups(succeeded=good)
             for group in groups[:GROUPS_SHOWN]:
                 count = f"{len(group.agents):,} host{'s' * (len(group.agents) > 1)}"
                 lines.append(f"{count} {state_cell(group.state)}: {some_names(group.agents)}")

@@ -5,22 +5,15 @@ from typing import Any, TypeVar
 
 import click
 
-from consortium.errors import InvalidRequestError
 from consortium.support.command_line import DURATION, Parsed
+from consortium.support.pairs import parse_pair
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _PROFILE_KEY = "consortium.profile"
 
 
-def _parse_pair(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not key or not equals:
-        raise InvalidRequestError(f"{text!r} is not KEY=VALUE.")
-    return key, value
-
-
-PAIR = Parsed("key=value", _parse_pair)
+PAIR = Parsed("key=value", parse_pair)
 
 
 def names_option(*declarations: str, **settings: Any) -> Callable[[F], F]:

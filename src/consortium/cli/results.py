@@ -6,10 +6,8 @@ from typing import Any
 from consortium.cli.tables import Coloured, state_cell, table_lines
 from consortium.client import Artifact, Event, EventType, Progress, Task, TaskState, TaskSummary
 from consortium.support.command_line import print_json, say
-from consortium.support.display import format_size, printable
+from consortium.support.display import format_size, inline, printable, table_columns
 from consortium.support.durations import format_duration
-
-MAX_TABLE_COLUMNS = 16
 
 _EVENT_COLOURS = {
     EventType.SUCCESS: "green",
@@ -64,7 +62,7 @@ def event_line(event: Event, *, brief: bool = False) -> str:
     """`brief` leaves out the data of an event that has a message."""
     kind = Coloured(f"{event.type.lower()}:", _EVENT_COLOURS.get(event.type, "blue"))
     shown = {} if brief and event.message else event.data
-    data = " ".join(f"{name}={_inline(value)}" for name, value in shown.items())
+    data = " ".join(f"{name}={inline(value)}" for name, value in shown.items())
     return f"{kind} {printable('  '.join(filter(None, (event.message, data))))}".rstrip()
 
 
@@ -82,7 +80,7 @@ def data_lines(data: Mapping[str, Any]) -> list[str]:
         if block:
             lines += [f"{name}:", *(f"  {line}" for line in block)]
         else:
-            lines.append(f"{name + ':':<{width}} {printable(_inline(value))}".rstrip())
+            lines.append(f"{name + ':':<{width}} {printable(inline(value))}".rstrip())
     return lines
 
 
@@ -94,26 +92,9 @@ def _block(value: object) -> list[str]:
         case str() | bytes():
             text = printable(value, keep_newlines=True)
             return text.removesuffix("\n").split("\n") if "\n" in text else []
-        case list() if value and all(isinstance(item, dict) for item in value):
-            columns = list(dict.fromkeys(name for item in value for name in item))
-            if 0 < len(columns) <= MAX_TABLE_COLUMNS:
-                rows = ([_inline(item.get(name, "")) for name in columns] for item in value)
-                return table_lines(columns, rows)
+        case list() if columns := table_columns(value):
+            rows = ([inline(item.get(name, "")) for name in columns] for item in value)
+            return table_lines(columns, rows)
     if isinstance(value, list):
-        return [f"- {printable(_inline(item))}" for item in value]
+        return [f"- {printable(inline(item))}" for item in value]
     return []
-
-
-def _inline(value: object) -> str:
-    match value:
-        case bytes():
-            return printable(value)
-        case None:
-            return "null"
-        case bool():
-            return str(value).lower()
-        case list():
-            return f"[{', '.join(map(_inline, value))}]"
-        case dict():
-            return f"{{{', '.join(f'{name}: {_inline(item)}' for name, item in value.items())}}}"
-    return str(value)

@@ -1,34 +1,18 @@
 """A capability's help, written from the JSON Schema of its options."""
 
-import json
-from typing import Any
-
 import click
 
 from consortium.client import Capability
 from consortium.support.display import printable
+from consortium.support.option_schema import DescribedOption, described_options, literal
 
 _TYPE_WORDS = {"string": "TEXT", "integer": "INTEGER", "number": "NUMBER", "boolean": "true|false"}
-_BOUNDS = {
-    "minimum": "at least {}",
-    "maximum": "at most {}",
-    "exclusiveMinimum": "more than {}",
-    "exclusiveMaximum": "less than {}",
-    "minLength": "{} or more characters",
-    "maxLength": "up to {} characters",
-    "pattern": "matches {}",
-    "minItems": "{} or more items",
-    "maxItems": "up to {} items",
-    "minProperties": "{} or more keys",
-    "maxProperties": "up to {} keys",
-}
 
 
 def write_help(formatter: click.HelpFormatter, capability: Capability, target: str) -> None:
-    options = capability.options.get("properties", {})
-    required = capability.options.get("required", [])
-    words = [_spelling(name, options[name]) for name in required]
-    if len(options) > len(required):
+    options = described_options(capability.options)
+    words = [_spelling(option) for option in options if option.required]
+    if len(options) > len(words):
         words.append("[NAME=VALUE]...")
     formatter.write_usage("consortium run", printable(" ".join([target, capability.name, *words])))
     if capability.description:
@@ -37,40 +21,22 @@ def write_help(formatter: click.HelpFormatter, capability: Capability, target: s
             formatter.write_text(printable(capability.description, keep_newlines=True))
     if options:
         with formatter.section("Arguments"):
-            formatter.write_dl(
-                [
-                    (printable(_spelling(name, schema)), _explanation(schema, name in required))
-                    for name, schema in options.items()
-                ]
-            )
+            formatter.write_dl([(printable(_spelling(o)), _explanation(o)) for o in options])
 
 
-def _element(schema: dict[str, Any]) -> dict[str, Any]:
-    """The schema of what one word gives."""
-    return schema.get("items") or schema.get("additionalProperties") or schema
+def _spelling(option: DescribedOption) -> str:
+    value = "|".join(option.choices) or _TYPE_WORDS.get(option.type, "VALUE")
+    return f"{option.name}={'KEY=' * (option.container == 'object')}{value}"
 
 
-def _spelling(name: str, schema: dict[str, Any]) -> str:
-    element = _element(schema)
-    choices = "|".join(map(_literal, element.get("enum", ())))
-    value = choices or _TYPE_WORDS.get(element.get("type", ""), "VALUE")
-    return f"{name}=KEY={value}" if schema.get("type") == "object" else f"{name}={value}"
-
-
-def _explanation(schema: dict[str, Any], required: bool) -> str:
-    element = _element(schema)
-    notes = ["required"] if required else []
-    if element is not schema:
+def _explanation(option: DescribedOption) -> str:
+    notes = ["required"] if option.required else []
+    if option.container:
         notes.append("repeatable")
-    if schema.get("writeOnly"):
+    if option.secret:
         notes.append("secret")
-    if "default" in schema:
-        notes.append(f"default: {_literal(schema['default'])}")
-    bounds = element | schema
-    notes += [form.format(bounds[key]) for key, form in _BOUNDS.items() if key in bounds]
+    if option.default is not None:
+        notes.append(f"default: {literal(option.default)}")
+    notes += option.bounds
     remarks = f"[{'; '.join(notes)}]" if notes else ""
-    return printable(f"{schema.get('description', '')} {remarks}".strip(), keep_newlines=True)
-
-
-def _literal(value: object) -> str:
-    return value if value and isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return printable(f"{option.description} {remarks}".strip(), keep_newlines=True)

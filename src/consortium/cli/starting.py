@@ -1,7 +1,6 @@
 """How `run` and `exec` start their work: as one task, as a job, or not at all."""
 
 import functools
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, Unpack
 
@@ -10,13 +9,8 @@ import click
 from consortium.cli.watch import Watch
 from consortium.client import AsyncClient
 from consortium.client.jobs import Arguments, JobOptions, SubmitOptions
+from consortium.protocol.jobs import is_one_name
 from consortium.support.command_line import DURATION
-
-_MORE_THAN_A_NAME = re.compile(r"[,=*?\[]")
-
-
-def is_one_name(target: str) -> bool:
-    return not _MORE_THAN_A_NAME.search(target)
 
 
 class Start(NamedTuple):

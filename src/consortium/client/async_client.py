@@ -153,6 +153,9 @@ class AsyncClient(Schedules, Administration):
             self._connection, partial(calls.ListAgents, target, online), "name", after, limit
         )
 
+    async def count_agents(self, target: str | None = None) -> records.AgentCount:
+        return await self._connection.call(calls.CountAgents(target))
+
     async def get_agent(self, name: str) -> records.Agent:
         return await self._call(calls.GetAgent(name))
 

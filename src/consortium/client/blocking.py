@@ -108,6 +108,7 @@ class Client:
     watch = _iterating(AsyncClient.watch)
     send_input = _blocking(AsyncClient.send_input)
     list_agents = _blocking(AsyncClient.list_agents)
+    count_agents = _blocking(AsyncClient.count_agents)
     get_agent = _blocking(AsyncClient.get_agent)
     wait_for_agents = _blocking(AsyncClient.wait_for_agents)
     label_agent = _blocking(AsyncClient.label_agent)

@@ -234,6 +234,10 @@ class ListAgents(Call[list[records.Agent]]):
     limit: PageSize = DEFAULT_PAGE
 
 
+class CountAgents(Call[records.AgentCount]):
+    target: Target | None = None
+
+
 class GetAgent(Call[records.Agent]):
     name: Text
 

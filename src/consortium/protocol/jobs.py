@@ -96,3 +96,8 @@ class Forecast(Struct):
     batch: int | None
     would: Prospect
     reasons: list[str]
+
+
+def is_one_name(target: str) -> bool:
+    """Any other target makes a job, even if it matches one agent."""
+    return set(target).isdisjoint(",=*?[")

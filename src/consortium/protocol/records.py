@@ -151,6 +151,11 @@ class Agent(Struct):
     """When its certificate ends. An agent that is still offline then must rejoin."""
 
 
+class AgentCount(Struct):
+    online: int
+    offline: int
+
+
 class Technique(Struct):
     id: str
     name: str

@@ -2,6 +2,8 @@
 
 import re
 
+MAX_TABLE_COLUMNS = 16
+
 # C0 but for tab and newline, DEL, C1, bidi controls, Unicode's line separators, and surrogates.
 _CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
 _UNSAFE_IN_TEXT = re.compile(f"[{_CONTROLS}]")
@@ -41,3 +43,27 @@ def format_size(n: float) -> str:
         if round(n, 1) < 1024:
             return f"{n:.1f} {unit}"
     return f"{n / 1024:.1f} EiB"
+
+
+def inline(value: object) -> str:
+    """A value from a task's data on one line. Its text is still to be made printable."""
+    match value:
+        case bytes():
+            return printable(value)
+        case None:
+            return "null"
+        case bool():
+            return str(value).lower()
+        case list():
+            return f"[{', '.join(map(inline, value))}]"
+        case dict():
+            return f"{{{', '.join(f'{name}: {inline(item)}' for name, item in value.items())}}}"
+    return str(value)
+
+
+def table_columns(value: object) -> list[str]:
+    """The columns of a value that reads best as a table, which is a list of dicts; or none."""
+    if not (isinstance(value, list) and all(isinstance(item, dict) for item in value)):
+        return []
+    columns = list(dict.fromkeys(name for item in value for name in item))
+    return columns if len(columns) <= MAX_TABLE_COLUMNS else []

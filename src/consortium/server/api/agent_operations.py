@@ -18,6 +18,10 @@ class AgentOperations:
         members = [m for m in self._roster.select(call.target) if call.online in (None, m.online)]
         return [each.record() for each in page(members, lambda m: m.name, call.after, call.limit)]
 
+    async def count(self, _: Caller, call: calls.CountAgents) -> records.AgentCount:
+        online = [member.online for member in self._roster.select(call.target)]
+        return records.AgentCount(online.count(True), online.count(False))
+
     async def get(self, _: Caller, call: calls.GetAgent) -> records.Agent:
         return self._roster.get(call.name).record()
 

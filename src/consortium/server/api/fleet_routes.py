@@ -35,6 +35,11 @@ async def list_agents(
     )
 
 
+@get("/agent-counts")
+async def count_agents(request: Http, target: FromQuery[str | None] = None) -> records.AgentCount:
+    return await perform(request, calls.CountAgents, target=target)
+
+
 @get("/agents/{name:str}")
 async def get_agent(request: Http, name: FromPath[str]) -> records.Agent:
     return await perform(request, calls.GetAgent, name=name)

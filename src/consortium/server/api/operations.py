@@ -69,6 +69,7 @@ class Api:
                 calls.GetServerInfo: self._server_info,
                 calls.GetMetrics: self.monitoring.metrics,
                 calls.ListAgents: agents.select,
+                calls.CountAgents: agents.count,
                 calls.GetAgent: agents.get,
                 calls.WaitAgents: agents.wait,
                 calls.GetCa: rotation.show,

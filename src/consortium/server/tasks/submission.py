@@ -9,6 +9,7 @@ from sqlalchemy import select
 
 from consortium.errors import ConflictError, ConsortiumError, InvalidRequestError, LimitError
 from consortium.framework.options import parse_words, redact, resolve_arguments
+from consortium.framework.options.base import OptionError
 from consortium.protocol.access import Action
 from consortium.protocol.calls import Submit, SubmitJob
 from consortium.protocol.data import decode_data, encode_data
@@ -81,7 +82,7 @@ class Submissions:
             arguments = resolve_arguments(options, given)
             encoded = encode_data(arguments)
         except InvalidRequestError as error:
-            raise InvalidRequestError(f"{offering.name}: {error}") from None
+            raise OptionError(f"{offering.name}: {error}", getattr(error, "option", "")) from None
         shown = encode_data(redact(options, arguments)) if offering.secret_options else encoded
         request = Request(offering.lookup, call.target, shown, call.timeout, call.queue_for, depth)
         return request, encoded

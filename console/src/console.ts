@@ -1,0 +1,69 @@
+/** What every page loads. Each form also works without it. */
+
+import { keepCurrent, patch, showConnected } from "./live";
+
+const TYPING_PAUSE_MS = 300;
+const COPIED_MS = 1500;
+
+function previewWhileTyping(form: HTMLFormElement, address: string): void {
+  let timer = 0;
+  let request = new AbortController();
+
+  async function preview(): Promise<void> {
+    window.clearTimeout(timer);
+    request.abort();
+    request = new AbortController();
+    const { signal } = request;
+    const fields = [...new FormData(form)].map(([name, value]) => [name, String(value)]);
+    try {
+      await patch(
+        await fetch(address, { method: "POST", body: new URLSearchParams(fields), signal }),
+      );
+      showConnected(true);
+    } catch {
+      if (signal.aborted) return;
+      showConnected(false);
+      timer = window.setTimeout(preview, 1000);
+    }
+  }
+
+  form.addEventListener("input", () => {
+    window.clearTimeout(timer);
+    timer = window.setTimeout(preview, TYPING_PAUSE_MS);
+  });
+  form.addEventListener("submit", (event) => {
+    // A new page would come back without the secrets that were typed.
+    if (event.submitter?.getAttribute("formaction") !== address) return;
+    event.preventDefault();
+    void preview();
+  });
+  form.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
+    event.preventDefault();
+    document.getElementById("start")?.click();
+  });
+}
+
+document.addEventListener("submit", (event) => {
+  const question = (event.target as HTMLFormElement).dataset.confirm;
+  if (question && !window.confirm(question)) event.preventDefault();
+});
+
+document.addEventListener("click", async ({ target }) => {
+  if (!(target instanceof HTMLElement && target.matches("[data-copy]"))) return;
+  await navigator.clipboard.writeText(target.previousElementSibling?.textContent ?? "");
+  target.textContent = "Copied";
+  window.setTimeout(() => target.replaceChildren("Copy"), COPIED_MS);
+});
+
+document.addEventListener("keydown", (event) => {
+  const search = document.querySelector<HTMLElement>("[role=search] input");
+  const typing = (event.target as Element).matches("input, textarea, select");
+  if (event.key !== "/" || typing || !search) return;
+  event.preventDefault();
+  search.focus();
+});
+
+const form = document.querySelector<HTMLFormElement>("form[data-preview]");
+if (form?.dataset.preview) previewWhileTyping(form, form.dataset.preview);
+keepCurrent();

@@ -1,0 +1,1 @@
+"""One module for each part of the console. `routing` says how a function becomes a route."""

@@ -1,0 +1,153 @@
+"""The form for running a capability, and what it spells.
+
+Its fields become the words of `consortium run`, so the server reads them as it reads those, and
+the command that is offered for copying does the same as the button.
+"""
+
+import json
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from consortium.errors import InvalidRequestError
+from consortium.protocol.jobs import Rollout
+from consortium.protocol.records import Capability
+from consortium.server.console.visit import Visit
+from consortium.support.durations import parse_duration
+from consortium.support.option_schema import DescribedOption, described_options, literal
+
+_SETTINGS = ("batch", "pause", "max_fail", "timeout", "queue_for")
+_SWITCHES = ("canary", "online")
+
+
+class FieldError(InvalidRequestError):
+    def __init__(self, message: str, field: str) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class RunForm:
+    def __init__(self, visit: Visit, capability: Capability) -> None:
+        self.capability = capability
+        self.options = described_options(capability.options)
+        self.target = visit.text("target") or ""
+        self._visit = visit
+
+    def words(self, *, secrets: bool = True) -> list[str]:
+        return [
+            f"{option.name}={text}"
+            for option in self.options
+            if secrets or not option.secret
+            for text in self._texts(option)
+        ]
+
+    def rollout(self) -> Rollout:
+        text = self._visit.text
+        return Rollout(
+            batch=text("batch"),
+            canary=bool(text("canary")),
+            pause=self._seconds("pause") or 0,
+            max_fail=text("max_fail"),
+            online=bool(text("online")),
+        )
+
+    def request(self) -> dict[str, Any]:
+        """The fields that a task and a job have in common."""
+        if not self.target:
+            raise FieldError("Say which agents to run on.", "target")
+        return {
+            "target": self.target,
+            "capability": self.capability.name,
+            "words": self.words(),
+            "timeout": self._seconds("timeout"),
+            "queue_for": self._seconds("queue_for") or 0,
+        }
+
+    def command(self) -> str:
+        text = self._visit.text
+        words = ["consortium", "run", self.target or "TARGET", self.capability.name]
+        words += self.words(secrets=False)
+        for option in self.options:
+            if option.secret and (option.required or self._texts(option)):
+                words += ["--prompt", option.name]
+        for name in _SETTINGS:
+            if value := text(name):
+                words += [f"--{name.replace('_', '-')}", value]
+        return shlex.join([*words, *(f"--{name}" for name in _SWITCHES if text(name))])
+
+    def _seconds(self, name: str) -> float | None:
+        try:
+            return parse_duration(text) if (text := self._visit.text(name)) else None
+        except InvalidRequestError as error:
+            raise FieldError(f"{error}.", name) from None
+
+    def _texts(self, option: DescribedOption) -> list[str]:
+        name = field_name(option)
+        if is_ticked(option):
+            ticked = self._visit.fields.get(name, [])
+            if ticked == _field_values(option, option.default) and not option.required:
+                return []
+            return [",".join(ticked) if option.container else "true" if ticked else "false"]
+        typed = self._visit.raw(name)
+        if option.container:
+            return [_unquoted(line) for line in typed.split("\n") if line.strip()]
+        if option.type != "string":
+            typed = typed.strip()
+        return [typed] if typed else []
+
+
+def field_name(option: DescribedOption) -> str:
+    return f"option.{option.name}"
+
+
+def is_ticked(option: DescribedOption) -> bool:
+    """Whether it is shown as check boxes, which cannot say "no value"."""
+    if option.container:
+        return bool(option.choices) and not option.secret
+    return option.type == "boolean" and option.default is not None
+
+
+def filled_in(capability: Capability, arguments: Mapping[str, Any]) -> dict[str, list[str]]:
+    """The fields that spell these arguments. Secrets stay empty, and so do defaults that can."""
+    fields = {}
+    for option in described_options(capability.options):
+        value = arguments.get(option.name, option.default)
+        if not option.secret and (is_ticked(option) or value != option.default):
+            fields[field_name(option)] = _field_values(option, value)
+    return fields
+
+
+def _field_values(option: DescribedOption, value: Any) -> list[str]:
+    if value is None:
+        return []
+    if is_ticked(option) and not option.container:
+        return ["true"] if value else []
+    if is_ticked(option) and isinstance(value, list):
+        return [_text(each) for each in value]
+    if isinstance(value, list | dict):
+        return ["\n".join(map(_quoted, _lines(value)))]
+    return [_text(value)]
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else literal(value)
+
+
+def _lines(value: list[Any] | dict[str, Any]) -> Iterator[str]:
+    if isinstance(value, dict):
+        return (f"{key}={_text(each)}" for key, each in value.items())
+    return map(_text, value)
+
+
+def _quoted(line: str) -> str:
+    """An item that would not come back from a line of its own is written as a JSON string."""
+    plain = line.strip() and line.isprintable() and _unquoted(line) == line
+    return line if plain else json.dumps(line)
+
+
+def _unquoted(line: str) -> str:
+    if line.startswith('"'):
+        with suppress(ValueError):
+            return str(json.loads(line))
+    return line
