@@ -55,7 +55,8 @@ class _Exchange(MessageSocket):
 
     async def expect(self, kind: type[T]) -> T:
         try:
-            reply = await asyncio.wait_for(self._replies.get(), CONNECT_SECONDS)
+            async with asyncio.timeout(CONNECT_SECONDS):
+                reply = await self._replies.get()
         except TimeoutError:
             raise UnreachableError("it did not answer in time") from None
         if isinstance(reply, Refusal):

@@ -81,7 +81,8 @@ class Uploads:
     async def _see_out(self, artifact: GrowingArtifact) -> None:
         with suppress(TimeoutError):
             while artifact.record.digest is None:
-                await asyncio.wait_for(artifact.changed.wait(), self._patience)
+                async with asyncio.timeout(self._patience):
+                    await artifact.changed.wait()
         await artifact.close(complete=False)
         await self._database.writer.synced()
         self._artifacts.retire(artifact)

@@ -108,7 +108,8 @@ class AgentLink(MessageSocket):
         self._probe = probe = self._probe or asyncio.Event()
         self.transport.send_ping(b"probe")
         try:
-            await asyncio.wait_for(probe.wait(), PROBE_SECONDS)
+            async with asyncio.timeout(PROBE_SECONDS):
+                await probe.wait()
         except TimeoutError:
             return False
         finally:

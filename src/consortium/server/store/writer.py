@@ -109,7 +109,8 @@ class Writer:
 
     async def close(self) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.synced(), _CLOSE_SECONDS)
+            async with asyncio.timeout(_CLOSE_SECONDS):
+                await self.synced()
         self._closed = True
         self._worker.close()
         self._connection.close()

@@ -72,7 +72,8 @@ class _Threaded(Child):
 
     async def wait_for_exit(self, timeout: float) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._exited.wait(), timeout)
+            async with asyncio.timeout(timeout):
+                await self._exited.wait()
 
     async def wait_for_output(self, timeout: float | None = None) -> None:
         if not self._waiting:
