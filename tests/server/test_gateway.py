@@ -253,6 +253,12 @@ async def test_without_a_certificate_there_is_only_enrolment(scene):
     assert "malformed" in await peer.dropped_with()
 
 
+async def test_without_a_certificate_a_large_frame_is_refused_at_its_header(scene):
+    peer = await scene.dial(wire.ENROL_PATH, client_context(scene.identity.ca_pem))
+    peer.transport.underlying_transport.write(b"\x82\xff" + MIB.to_bytes(8) + bytes(4))
+    assert "exceeding max allowed size" in await peer.dropped_with()
+
+
 async def test_a_newer_protocol_is_refused_clearly(scene):
     newer = wire.VERSION + 1
     with pytest.raises(ConflictError, match=f"not {newer}. Upgrade the server"):

@@ -19,7 +19,10 @@ from consortium.protocol.messages import VERSION, VERSION_HEADER
 
 
 def websocket_protocol(
-    route: Callable[[WSUpgradeRequest], object], read_buffer: int, heartbeat: dict[str, Any]
+    route: Callable[[WSUpgradeRequest], object],
+    read_buffer: int,
+    heartbeat: dict[str, Any],
+    max_frame: int = MAX_FRAME,
 ) -> Any:
     """What `picows.ws_create_server` makes for each connection that it accepts."""
     return WSProtocol(
@@ -31,7 +34,7 @@ def websocket_protocol(
         disconnect_on_exception=True,
         websocket_handshake_timeout=CONNECT_SECONDS,
         auto_ping_strategy=WSAutoPingStrategy.PING_WHEN_IDLE,
-        max_frame_size=MAX_FRAME,
+        max_frame_size=max_frame,
         extra_headers=None,
         read_buffer_init_size=read_buffer,
         **heartbeat,

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import socket
 import ssl
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from picows import WSListener, WSUpgradeRequest, WSUpgradeResponseWithListener
 from consortium.errors import ConsortiumError, LimitError, ProtocolError
 from consortium.link.socket import CONNECT_SECONDS, MessageSocket, heartbeat_options
 from consortium.protocol.frames import FrameDecoder
-from consortium.protocol.limits import KIB
+from consortium.protocol.limits import KIB, MAX_FRAME
 from consortium.protocol.messages import ENROL_PATH, LINK_PATH, Authority, Enrol, Refusal
 from consortium.server.access import authority as access
 from consortium.server.certificates.renewal import Renewals
@@ -24,8 +25,22 @@ from consortium.server.tasks.dispatcher import Dispatcher
 
 MAX_ENROLLING = 256
 """Connections that have shown no certificate, at one time."""
+MAX_ENROLMENT_FRAME = 16 * KIB
 
 log = logging.getLogger("consortium.gateway")
+
+
+class _Doorway(asyncio.Protocol):
+    """picows fixes a frame's limit when it is made, so it is made once TLS has shown the peer."""
+
+    def __init__(self, make_protocol: Callable[[int], asyncio.BaseProtocol]) -> None:
+        self._make_protocol = make_protocol
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        certified = transport.get_extra_info("ssl_object").getpeercert(True)
+        protocol = self._make_protocol(MAX_FRAME if certified else MAX_ENROLMENT_FRAME)
+        transport.set_protocol(protocol)
+        protocol.connection_made(transport)
 
 
 class _Enrolment(MessageSocket):
@@ -81,7 +96,7 @@ class Gateway:
 
     async def listen(self, listener: socket.socket, context: ssl.SSLContext) -> None:
         heartbeat = heartbeat_options(self.dispatcher.resources.limits.heartbeat)
-        protocol = partial(websocket_protocol, self._route, 4 * KIB, heartbeat)
+        protocol = partial(_Doorway, partial(websocket_protocol, self._route, 4 * KIB, heartbeat))
         self._accepting = asyncio.create_task(accept_paced(listener, context, protocol))
 
     def close(self) -> None:
