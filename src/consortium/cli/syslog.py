@@ -6,7 +6,7 @@ import msgspec
 
 _LOG_AUDIT = 13
 _WARNING, _NOTICE = 4, 5
-_REFUSALS = (".denied", ".failed", ".refused")
+_REFUSALS = (".denied", ".denied_too_often", ".denied_unrecorded", ".failed", ".refused")
 _UTF8_MARK = "\ufeff"
 
 

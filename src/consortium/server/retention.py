@@ -86,6 +86,7 @@ class Sweeper:
         removed = await self._sweep_artifacts(now, in_use), await self._sweep_tasks(now, in_use)
         if any(removed):
             log.info("Retention removed %d artifact(s) and %d task(s).", *removed)
+        self._resources.directory.tokens.forget_expired(now)
         expired = select(invites.c.secret_hash).where(invites.c.expires_at < now - INVITE_SECONDS)
         while rows := await self._database.rows(expired.limit(_PAGE)):
             await self._delete([row[0] for row in rows], invites.c.secret_hash)

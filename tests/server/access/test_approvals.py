@@ -11,8 +11,9 @@ from consortium.framework.agents import BaseAgentCapability
 from consortium.framework.options import SECRET_MASK, SingleValueOption
 from consortium.protocol import calls
 from consortium.testing import Limits
+from tests.processes import async_wait_until
 from tests.server.access.office import Office, grant
-from tests.stage import ended
+from tests.stage import ended, forever
 
 HOST = "test-agent"
 SECRET = "correct-horse-91b4"
@@ -174,3 +175,41 @@ async def test_an_upload_cannot_change_under_its_approval(scene, tmp_path):
     await scene.junior.delete_artifact(artifact.id)
     with pytest.raises(ConflictError, match="needs approval"):
         await scene.junior._connection.call(create)
+
+
+async def test_a_job_approval_that_is_refused_leaves_no_record(scene, tmp_path):
+    artifact = await scene.junior.create_artifact("script")
+    arguments = {"artifact": artifact.id, "destination": str(tmp_path)}
+    job = await scene.junior.submit_job("test-*", "upload", arguments)
+    with pytest.raises(ConflictError, match="still being written"):
+        await scene.senior.approve_job(job.id)
+    assert await scene.office.audit(action="job.approved") == []
+
+
+async def test_approving_again_is_no_way_to_watch_a_task(scene):
+    async def report(capability):
+        capability.event_logger.info("private")
+        await forever(capability)
+
+    await scene.office.require_approval("scripted")
+    approver = await scene.office.user(grant("approve", "scripted"))
+    task = await scene.office.start(report, forever)
+    await approver.approve(task.id)
+
+    async def events():
+        return (await scene.senior.get_task(task.id)).events
+
+    await async_wait_until(events)
+    assert (await approver.approve(task.id)).events == []
+
+
+@pytest.mark.parametrize("revision", [1, 2])
+async def test_an_approval_does_not_outweigh_a_lost_grant(scene, revision):
+    task = await scene.junior.submit(HOST, "deploy", {"version": "latest"})
+    if revision == 2:
+        await scene.senior.approve(task.id)
+        await scene.office.held(task, 2)
+    await scene.senior.set_user_role(scene.junior.name, "viewer")
+    await scene.senior.approve(task.id, revision)
+    assert "may no longer run" in ended(await scene.senior.wait(task.id), "denied").message
+    assert scene.got == []

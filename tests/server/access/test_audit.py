@@ -1,3 +1,4 @@
+import asyncio
 import time
 
 import pytest
@@ -65,3 +66,22 @@ async def test_pruning_keeps_the_log_verifiable():
         verified(lines[1:])
     with pytest.raises(AuditError, match="pruned"):
         verified(lines, too_old)
+
+
+async def test_a_cancel_that_changes_nothing_leaves_no_record():
+    async with Office() as office:
+        await office.require_approval("ping")
+        task = await office.submit("ping")
+        await asyncio.gather(*(office.client.cancel(task.id) for _ in range(5)))
+        assert len(await office.audit(action="task.cancelled")) == 1
+
+
+async def test_a_user_cannot_delete_the_recording_of_their_own_shell():
+    async with Office(allow=["shell"]) as office:
+        user = await office.user(role="operator")
+        task = await user.submit("test-agent", "shell")
+        await user.send_input(task.id, [b"exit\n"])
+        (recording,) = (await user.wait(task.id)).artifacts
+        with pytest.raises(PermissionDeniedError, match="administer"):
+            await user.delete_artifact(recording.id)
+        await office.client.delete_artifact(recording.id)

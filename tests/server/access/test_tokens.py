@@ -1,4 +1,5 @@
 import asyncio
+import time
 from contextlib import suppress
 
 import httpx
@@ -7,6 +8,7 @@ import pytest
 from consortium.errors import AuthenticationError, LimitError
 from consortium.protocol.invites import Invite
 from consortium.server.access.throttle import BURST
+from consortium.server.access.tokens import KEPT_SECONDS
 from tests.processes import PATIENCE
 from tests.server.access.office import Office
 
@@ -78,3 +80,12 @@ async def test_failed_enrolments_are_limited_and_lock_nobody_out(office):
                 await office.enrol("guesser", guess.encode())
     assert len(await office.audit(action="enrolment.failed")) == tries >= BURST
     assert (await office.enrol("honest", real.encode())).name == "honest"
+
+
+async def test_a_token_is_swept_a_week_after_it_expires(office):
+    old, recent = [await office.user(role="viewer", ttl=ttl) for ttl in (60, 3600)]
+    await office.server.sweeper.sweep(time.time() + KEPT_SECONDS + 600)
+    await office.restart_server()
+    assert {token.user for token in await office.client.list_tokens()} == {"admin", recent.name}
+    with pytest.raises(AuthenticationError):
+        await old.server_info()

@@ -33,11 +33,6 @@ def entry(actor: str, action: str, **details: Any) -> Change:
     return statements.APPEND_AUDIT, {"record": _encode(record).decode()}
 
 
-def denial(actor: str, call: calls.Call[Any], error: Exception) -> Change:
-    """The call's arguments are left out, since they may hold secrets."""
-    return entry(actor, "access.denied", call=type(call).__name__, reason=str(error))
-
-
 async def read_lines(database: Database, call: calls.ReadAudit) -> list[str]:
     """The lines as they are stored, so that their reader can check them."""
     table = schema.audit.c

@@ -13,6 +13,7 @@ from consortium.protocol.access import ApprovalRule, NewToken, Role, RoleDefinit
 from consortium.protocol.data import encode_data
 from consortium.server.access import audit
 from consortium.server.access.caller import Caller
+from consortium.server.access.denials import Denials
 from consortium.server.access.roles import POWERLESS, STOCK, Powers, check_not_stock
 from consortium.server.access.tokens import Tokens
 from consortium.server.fleet.targets import Labelled, Target
@@ -29,6 +30,7 @@ _pack, _unpack = msgspec.msgpack.encode, msgspec.msgpack.decode
 class Directory:
     def __init__(self, database: Database) -> None:
         self.tokens = Tokens(database)
+        self.denials = Denials(database.writer)
         self.users: dict[str, Caller] = {}
         self.roles: dict[str, Powers] = dict(STOCK)
         self.rules: dict[str, tuple[ApprovalRule, Target]] = {}

@@ -101,7 +101,7 @@ class SignIns:
     ) -> NewToken:
         way, password = "link" if parent else "password", user.password_hash
         entry = audit.entry(user.name, "sign_in.succeeded", by=way, address=address)
-        self._tokens.forget_ended_browsers()
+        self._tokens.forget_expired(time.time())
         issued = await self._tokens.issue(user.name, user, ttl, entry, browser=True, parent=parent)
         # What it rests on may have gone during the commit.
         removed = self._directory.users.get(user.name) is not user

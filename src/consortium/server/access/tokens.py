@@ -14,9 +14,13 @@ from consortium.protocol.access import NewToken
 from consortium.server.access import audit
 from consortium.server.access.caller import Caller, Session
 from consortium.server.access.throttle import Throttle
+from consortium.server.quantities import DAY
 from consortium.server.store import schema, statements
 from consortium.server.store.database import Database
 from consortium.server.store.writer import Change
+
+KEPT_SECONDS = 7 * DAY
+"""How long a token is still refused as expired, and not as unknown."""
 
 _PREFIX = "consortium_"
 _EXPIRY_CHECK_SECONDS = 1.0
@@ -42,9 +46,11 @@ class Tokens:
         session = self._sessions.get(hash_secret(cookie))
         return session if session and session.browser and not _expired(session) else None
 
-    def forget_ended_browsers(self) -> None:
+    def forget_expired(self, now: float) -> None:
         for key, session in list(self._sessions.items()):
-            if session.browser and _expired(session):
+            kept_for = 0 if session.browser else KEPT_SECONDS
+            if session.expires_at is not None and session.expires_at + kept_for <= now:
+                session.end("has expired")
                 del self._sessions[key]
                 self._database.writer.write(statements.DELETE_TOKEN, {"where": session.id})
 

@@ -1,5 +1,6 @@
 """The calls about artifacts."""
 
+from consortium.capabilities.shell import RECORDING
 from consortium.errors import ConflictError, PermissionDeniedError
 from consortium.protocol import calls
 from consortium.protocol.access import Action, Right
@@ -46,7 +47,8 @@ class ArtifactOperations:
 
     async def delete(self, caller: Caller, call: calls.DeleteArtifact) -> None:
         record = await self._artifacts.get(call.artifact_id)
-        if record.owner != caller.name:
+        # A recording is the only account of what its owner did in a shell.
+        if record.owner != caller.name or (record.task_id and record.name == RECORDING):
             require_right(caller, Right.ADMINISTER)
         if record.task_id in self._dispatcher.runs:
             raise ConflictError("The artifact's task is still running. Cancel that first.")

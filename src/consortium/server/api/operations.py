@@ -3,6 +3,7 @@
 REST and the SDK's socket both come through `perform`. A call that is not in the table is refused.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from enum import Enum
 from functools import partial
@@ -140,17 +141,25 @@ class Api:
             for need, operations in by_need.items()
             for kind, operation in operations.items()
         }
+        # These store a change and then put it in force, so they go on if their caller leaves.
+        self._seen_through = {
+            *by_need[Right.LABEL],
+            *by_need[Right.ADMINISTER],
+            calls.ApproveJob,
+            calls.SetPassword,
+            calls.DeleteArtifact,
+        }
 
     async def perform(self, session: Session, call: calls.Call[T]) -> T:
         session.check()
-        need, operation = self.table[type(call)]
+        need, operation = self.table[kind := type(call)]
         try:
             if isinstance(need, Right):
                 require_right(session.caller, need)
-            result: T = await operation(session if need is Need.SESSION else session.caller, call)
+            work = operation(session if need is Need.SESSION else session.caller, call)
+            result: T = await (asyncio.shield(work) if kind in self._seen_through else work)
         except PermissionDeniedError as error:
-            writer = self._resources.database.writer
-            writer.write(*audit.denial(session.caller.name, call, error))
+            self._resources.directory.denials.record(session.caller.name, call, error)
             raise
         return result
 

@@ -1,6 +1,5 @@
 """Approving and denying a job's tasks together."""
 
-import asyncio
 import hashlib
 from itertools import islice
 
@@ -11,7 +10,7 @@ from consortium.protocol.records import Approval
 from consortium.protocol.states import TaskState
 from consortium.server.access import audit
 from consortium.server.access.caller import Caller
-from consortium.server.jobs.run import SLICE, JobRun
+from consortium.server.jobs.run import JobRun, paced
 from consortium.server.tasks import approval, permissions
 from consortium.server.tasks.resources import Resources
 from consortium.server.tasks.run import TaskRun
@@ -43,19 +42,17 @@ async def approve(resources: Resources, job: JobRun, caller: Caller, name: str |
         )
     shown, runs = waiting[name]
     _require_approver(resources, caller, runs)
+    for run in runs:
+        approval.require_whole_artifacts(run)
     agents = [run.heading.agent for run in runs]
     details = {"job": job.heading.id, "message": shown.message, "agents": agents}
     resources.database.writer.write(*audit.entry(caller.name, "job.approved", **details))
     job.approvals_given.add((caller.name, name))
-
-    async def decide(run: TaskRun) -> None:
-        # It may have ended, or been decided by another, while an earlier slice was stored.
-        if _awaited(run) is shown_to[run]:
-            await approval.decide(run, caller, shown.revision, "")
-
-    shown_to = {run: _awaited(run) for run in runs}
-    for start in range(0, len(runs), SLICE):
-        await asyncio.gather(*map(decide, runs[start : start + SLICE]))
+    async for run, awaited in paced((run, _awaited(run)) for run in runs):
+        # It may have ended, or been decided by another, during an earlier slice.
+        if _awaited(run) is awaited:
+            approval.give(run, caller)
+    await resources.database.writer.synced()
 
 
 def deny(resources: Resources, job: JobRun, caller: Caller, reason: str) -> None:

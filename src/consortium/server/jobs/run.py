@@ -11,7 +11,6 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
-from consortium.protocol.access import Action
 from consortium.protocol.jobs import JobState, JobSummary
 from consortium.protocol.states import TaskState
 from consortium.server.access import audit
@@ -174,18 +173,14 @@ class JobRun:
             self._paused_until = None
 
     def _release(self, run: TaskRun, due: float) -> None:
-        """A rollout can take days, so its submitter's rights are those of now."""
         resources, heading = self._resources, run.heading
         run.gated, run.released_at = False, due
-        caller = resources.directory.caller(heading.submitted_by)
         if run.stop or run.concluding:
             return
         if run.lane.member.id not in resources.roster.by_id:
             run.abandon(TaskState.EXPIRED, "The agent was revoked before the task started.")
-        elif reason := permissions.objection(
-            resources, caller, Action.RUN, heading.capability, heading.agent, run.request
-        ):
-            run.abandon(TaskState.DENIED, f"{caller} may no longer run this: {reason}.")
+        elif reason := permissions.lapsed(resources, heading, run.request):
+            run.abandon(TaskState.DENIED, reason)
         else:
             run.wait_in(heading.state)
 

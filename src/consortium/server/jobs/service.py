@@ -85,6 +85,7 @@ class Jobs:
         """The job once it has ended, or as it stands after the timeout."""
         job = await self._readable(caller, call.job_id, or_approvable=True)
         await _until_ended(job, call.timeout)
+        self._require_read(caller, job, or_approvable=True)
         return _record(job)
 
     async def watch(self, caller: Caller, call: calls.WatchJob) -> JobUpdate:
@@ -100,6 +101,8 @@ class Jobs:
                 await asyncio.sleep(total * _GATHER_SECONDS_PER_TASK)
             if job.ended == total:
                 await _until_ended(job, call.timeout)
+            # Again, since the role may have changed during the wait.
+            self._require_read(caller, job, or_approvable=False)
             through = job.ended
             while len(ended) < stored.PAGE_TASKS and (task := job.small_results.get(cursor + 1)):
                 ended.append(task)
@@ -209,12 +212,17 @@ class Jobs:
 
         return all(any(covered(each, agent) for each in actions) for agent in job.plan.agents)
 
+    def _require_read(
+        self, caller: Caller, job: JobRun | StoredJob, *, or_approvable: bool
+    ) -> None:
+        if not self._may_read(caller, job, or_approvable=or_approvable):
+            raise PermissionDeniedError(f"{caller} may not read that job.")
+
     async def _readable(
         self, caller: Caller, job_id: str, *, or_approvable: bool = False
     ) -> JobRun | StoredJob:
         job = await self._find(job_id)
-        if not self._may_read(caller, job, or_approvable=or_approvable):
-            raise PermissionDeniedError(f"{caller} may not read that job.")
+        self._require_read(caller, job, or_approvable=or_approvable)
         return job
 
     async def _undecided(self, caller: Caller, job_id: str) -> JobRun:

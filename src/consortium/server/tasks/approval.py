@@ -4,6 +4,8 @@ import hashlib
 import time
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from consortium.errors import ConflictError, PermissionDeniedError
 from consortium.protocol import records
 from consortium.protocol.access import Action
@@ -93,20 +95,22 @@ async def decide(run: "TaskRun", caller: Caller, revision: int | None, reason: s
             f"The message of task {heading.id} is at revision {consent.approval.revision}, not "
             f"{revision}. Read it again, then approve that."
         )
-    if any(names(run, key) for key, each in resources.artifacts.growing.items() if each.open):
-        raise ConflictError("The task names an artifact that is still being written. Wait for it.")
-    approval = consent.approval
-    approved = records.Approval(
-        approval.rule, revision, approval.message, approval.interactive, caller.name
-    )
-    _store(
-        run,
-        Consent(approved, consent.digest, time.time()),
-        TaskState.QUEUED,
-        caller.name,
-        "task.approved",
-    )
+    require_whole_artifacts(run)
+    give(run, caller)
     await writer.synced()
+
+
+def require_whole_artifacts(run: "TaskRun") -> None:
+    if any(names(run, key) for key, each in run.resources.artifacts.growing.items() if each.open):
+        raise ConflictError("The task names an artifact that is still being written. Wait for it.")
+
+
+def give(run: "TaskRun", caller: Caller) -> None:
+    """Approve the message that waits, in the writer's next commit. Every check comes before."""
+    assert run.consent
+    approved = replace(run.consent.approval, approved_by=caller.name)
+    consent = Consent(approved, run.consent.digest, time.time())
+    _store(run, consent, TaskState.QUEUED, caller.name, "task.approved")
 
 
 def _store(run: "TaskRun", consent: Consent, state: TaskState, actor: str, action: str) -> None:

@@ -10,7 +10,6 @@ import msgspec
 from consortium.errors import InvalidRequestError, PermissionDeniedError
 from consortium.framework.agents import Services
 from consortium.protocol import calls, records
-from consortium.server.access import audit
 from consortium.server.access.caller import Caller
 from consortium.server.catalogue import Catalogue
 from consortium.server.fleet.roster import Roster
@@ -80,7 +79,7 @@ class _Children:
         try:
             return (await self._tasks.submit(self._caller, call, parent.request.depth + 1))[0]
         except PermissionDeniedError as error:
-            parent.resources.database.writer.write(*audit.denial(self._caller.name, call, error))
+            parent.resources.directory.denials.record(self._caller.name, call, error)
             raise
 
     async def run(

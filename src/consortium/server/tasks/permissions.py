@@ -55,6 +55,15 @@ def require(
         raise PermissionDeniedError(f"{caller} may not {action} {capability} on {agent}: {reason}.")
 
 
+def lapsed(resources: Resources, task: Heading, request: Request) -> str | None:
+    """Why a task that has waited may not start: its submitter's rights are those of now."""
+    caller = resources.directory.caller(task.submitted_by)
+    if Action.RUN in caller.role.unlimited:
+        return None
+    reason = objection(resources, caller, Action.RUN, task.capability, task.agent, request)
+    return reason and f"{caller} may no longer run this: {reason}."
+
+
 def may_read(resources: Resources, caller: Caller, task: Heading, request: Request) -> bool:
     """An approver has to see what they approve, but not what comes of it."""
     waits = task.state is TaskState.AWAITING_APPROVAL

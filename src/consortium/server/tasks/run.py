@@ -17,7 +17,7 @@ from consortium.server.access import audit
 from consortium.server.catalogue import Offering
 from consortium.server.store import statements
 from consortium.server.store.writer import Change, Values, settle
-from consortium.server.tasks import approval
+from consortium.server.tasks import approval, permissions
 from consortium.server.tasks.belongings import TaskArtifacts
 from consortium.server.tasks.lane import Lane
 from consortium.server.tasks.line import CapabilityLine
@@ -224,6 +224,8 @@ class TaskRun:
             approval.ask_again(self, self.consent, message)
             self._turn = asyncio.get_running_loop().create_future()
             await self._turn
+            if not self.stop and (refusal := self._refusal()):
+                self.stop = refusal
         if self.stop or self.concluding:
             raise asyncio.CancelledError
         writer = self.resources.database.writer
@@ -347,11 +349,8 @@ class TaskRun:
 
     async def _execute(self) -> Outcome:
         cls = self.offering.cls
-        if self.launch is None:
-            if self.stop:
-                return self.stop
-            if refusal := platform_refusal(cls, self.lane.member):
-                return Outcome(TaskState.DENIED, refusal)
+        if self.launch is None and (outcome := self.stop or self._refusal()):
+            return outcome
         # In two steps, so that an author's `__init__` can already use `self.agent` and the like.
         capability = cls.__new__(cls)
         capability._task_runtime = self._runtime = runtime = TaskRuntime(self, self.resumed_from)
@@ -362,6 +361,11 @@ class TaskRun:
             capability.task_launch_message = runtime.launch_message()
             result = await capability.on_execute()
         return await outcome_of_result(result, self.artifacts)
+
+    def _refusal(self) -> Outcome | None:
+        reason = permissions.lapsed(self.resources, self.heading, self.request)
+        reason = reason or platform_refusal(self.offering.cls, self.lane.member)
+        return Outcome(TaskState.DENIED, reason) if reason else None
 
     def conclude_now(self, outcome: Outcome) -> None:
         if not self.concluding:

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 
+from msgspec.structs import replace
 from sqlalchemy import func, select
 
 from consortium.errors import ConflictError, NotFoundError, PermissionDeniedError
@@ -74,9 +75,11 @@ class Tasks:
                 self._resources, caller, Action.RUN, heading.capability, heading.agent, task.request
             )
         if isinstance(task, TaskRun):
-            entry = audit.entry(caller.name, "task.cancelled", task=heading.id, agent=heading.agent)
-            self._resources.database.writer.write(*entry)
-            task.request_stop(TaskState.CANCELLED, f"Cancelled by {caller.name}.")
+            if not (task.stop or task.concluding):
+                which = {"task": heading.id, "agent": heading.agent}
+                entry = audit.entry(caller.name, "task.cancelled", **which)
+                self._resources.database.writer.write(*entry)
+                task.request_stop(TaskState.CANCELLED, f"Cancelled by {caller.name}.")
             await (task.wait() if task.concluding else self._resources.database.writer.synced())
         return task.record()
 
@@ -89,7 +92,12 @@ class Tasks:
             permissions.require_read(self._resources, caller, task.heading, task.request)
             raise ConflictError(f"Task {task.heading.id} has already ended {task.heading.state}.")
         await approval.decide(task, caller, revision, reason)
-        return task.record()
+        if permissions.may_read(self._resources, caller, task.heading, task.request):
+            return task.record()
+        # The call can be repeated while the task runs, and must be no way to watch it.
+        return replace(
+            task.record(), data={}, progress=None, events=[], artifacts=[], traceback=None
+        )
 
     def withdraw_unstarted(self, user: str) -> None:
         for run in list(self._runs.values()):
