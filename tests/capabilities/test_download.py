@@ -8,6 +8,7 @@ from blake3 import blake3
 
 from consortium.framework.agents import BaseAgentCapability, Success
 from consortium.framework.options import SingleValueOption
+from consortium.handlers import _matching
 from consortium.testing import Harness
 from tests import gates
 from tests.processes import async_wait_until
@@ -212,3 +213,24 @@ async def test_a_host_s_name_picks_no_path_on_the_server(h, tmp_path, name):
     [saved] = h.server_folder.glob(f"*/{task.data['saved_as']}")
     assert "logs" in saved.resolve().parts
     assert names(h.server_folder.parent) == ["agent", "server"]
+
+
+async def test_a_glob_leaves_out_what_is_neither_file_nor_folder(h, tmp_path):
+    (tmp_path / "a").symlink_to("nowhere")
+    (tmp_path / "b").symlink_to("b")
+    os.mkfifo(tmp_path / "c")
+    assert "dangling link" in (await download(h, tmp_path / "*", "failed", glob=True)).message
+    (tmp_path / "d").touch()
+    task = await download(h, tmp_path / "*", glob=True)
+    assert await members(h, task) == ["d"]
+    assert warnings(task) == [f"Left out {tmp_path}/a, a dangling link, and 2 more such matches."]
+
+
+async def test_a_glob_has_a_limit(h, tmp_path, monkeypatch):
+    monkeypatch.setattr(_matching, "MAX_MATCHES", 2)
+    for name in ("a1", "a2", "b"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / f"{name}.log").touch()
+    task = await download(h, tmp_path / "a?/*.log", glob=True)
+    assert await members(h, task) == ["a1.log", "a2.log"]
+    assert "more than 2" in (await download(h, tmp_path / "*/*.log", "failed", glob=True)).message

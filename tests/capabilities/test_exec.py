@@ -247,8 +247,15 @@ async def test_a_folder_is_entered_with_the_users_rights(harness, tmp_path):
     tmp_path.chmod(0o700)
     (folder := tmp_path / "open").mkdir(mode=0o777)
     task = await harness.run("exec", {"command": "echo in", "user": "nobody", "cwd": str(folder)})
-    assert (task.data["exit_code"], task.data["stdout"]) == (126, "")
-    assert str(folder) in task.data["stderr"]
+    assert (task.state, task.data.get("exit_code")) == ("failed", None)
+    assert task.message == f"Cannot enter the folder '{folder}' as 'nobody': Permission denied."
+
+
+@as_root
+async def test_another_user_gets_the_variables_as_given(harness):
+    env = {"a.b": "1", "IFS": ":", "PWD": "/x", "OPTIND": "z"}
+    task = await harness.run("exec", {"argv": ["env"], "user": "nobody", "env": env})
+    assert set(map("=".join, env.items())) <= set(task.data["stdout"].splitlines())
 
 
 @pytest.mark.parametrize(

@@ -56,3 +56,10 @@ async def test_a_long_listing_comes_in_pages_that_say_so(h, tmp_path, target, li
 async def test_what_cannot_be_listed(h, tmp_path):
     assert "No such file" in (await ls(h, tmp_path / "missing", "failed")).message
     await ls(h, h.agent_folder, "denied")
+
+
+async def test_a_special_file_is_listed_without_being_opened(h, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for path, kind in {tmp_path / "pipe": "FIFO", os.devnull: "device"}.items():
+        [entry] = (await ls(h, path)).data["entries"]
+        assert (entry["name"], entry["type"]) == (str(path), kind)

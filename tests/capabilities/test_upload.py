@@ -133,3 +133,14 @@ async def test_a_cancel_leaves_the_old_file_and_no_stage(h, tmp_path):
     await h.client.cancel(task.id)
     ended(await h.client.wait(task.id), "cancelled")
     assert (path.read_bytes(), names(tmp_path)) == (b"old", [path.name, gates.gate_of(path).name])
+
+
+@pytest.mark.parametrize("mode", ["4755", "2755", "1755"])
+async def test_only_a_policy_without_limits_allows_special_bits(h, tmp_path, mode):
+    await upload(h, b"x", tmp_path / "free", mode=mode)
+    assert (tmp_path / "free").stat().st_mode & 0o7777 == int(mode, 8)
+    policy = f'allow = ["upload"]\n[upload]\npaths = ["{tmp_path}"]\n'
+    (h.agent_folder / "policy.toml").write_text(policy)
+    assert "setuid" in (await upload(h, b"x", tmp_path / "bound", "denied", mode=mode)).message
+    await upload(h, b"x", tmp_path / "plain", mode="0755")
+    assert names(tmp_path) == ["free", "plain"]

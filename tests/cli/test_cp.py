@@ -74,6 +74,23 @@ def test_two_sources_of_one_name_are_refused(hosts, tmp_path, out, up):
     assert names(out) == []
 
 
+@pytest.mark.parametrize("ends", [("*", "*"), (".", "."), ("x", "*"), ("?", ".")])
+def test_sources_whose_names_come_late_never_share_one(hosts, tmp_path, out, ends):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        for name in ("x", folder):
+            (tmp_path / folder / name).write_text(folder)
+    sources = [f"web1:{tmp_path}/{folder}/{end}" for folder, end in zip("ab", ends, strict=True)]
+    assert "/x would land under one name" in cp(hosts, "-r", *sources, out, code=1)
+    assert len({path.read_text() for path in out.iterdir()}) == 1
+
+
+def test_two_patterns_may_match_one_file_and_p_is_accepted(hosts, tmp_path, out):
+    (tmp_path / "ab").touch()
+    cp(hosts, "-p", f"web1:{tmp_path}/a*", f"web1:{tmp_path}/*b", out)
+    assert names(out) == ["ab"]
+
+
 @both_ways
 def test_a_tree_is_one_task_and_keeps_everything(hosts, tmp_path, out, up):
     tree = make_tree(tmp_path / "tree")

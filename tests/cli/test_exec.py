@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -87,6 +88,23 @@ def test_several_hosts_give_whole_lines_and_share_the_input(fleet):
     done = fleet.cli("exec", "role=web", "--", command, input=b"whole\n")
     expected = [f"{host} | {line}" for host in HOSTS for line in ("half whole", "tail")]
     assert (done.returncode, sorted(done.stdout.decode().splitlines())) == (0, expected)
+
+
+@pytest.mark.parametrize("flags", [[], ["--batch", "1"]])
+def test_stdout_has_each_line_once_and_no_summary(fleet, flags):
+    done = fleet.cli("exec", "role=web", "-n", *flags, "--", "echo hi")
+    assert sorted(done.stdout.decode().splitlines()) == [f"{host} | hi" for host in HOSTS]
+    assert b"3 hosts succeeded" in done.stderr
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a full device")
+@pytest.mark.parametrize("args", [["web1"], ["web1", "--json"], ["role=web"]])
+def test_a_full_stdout_is_named(fleet, args):
+    with Path("/dev/full").open("wb") as full:
+        process = fleet.spawn("consortium", "exec", *args, "-n", "--", "echo hi", stdout=full)
+    assert process.wait(PATIENCE) == 255
+    error = b"Error: Cannot write the output: No space left on device.\n"
+    assert process.stderr.read().endswith(error)
 
 
 def test_a_host_that_ends_early_holds_up_no_others_input(fleet):

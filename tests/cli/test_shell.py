@@ -98,6 +98,36 @@ def test_any_end_restores_the_terminal_and_stops_the_job(fleet, way):
     assert not job.is_running() or job.status() == psutil.STATUS_ZOMBIE
 
 
+def test_closing_hangs_up_on_background_jobs_but_spares_nohup(fleet):
+    def has_ended(job):
+        try:
+            return job.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    with shell(fleet) as terminal:
+        terminal.type(b"sleep 300 & a=$!; nohup sleep 300 >/dev/null 2>&1 & b=$!\r")
+        terminal.type(b"echo jobs $a $b $((6 * 7))up\r")
+        terminal.expect(b"42up")
+        pids = re.findall(rb"jobs (\d+) (\d+)", terminal.screen)[0]
+        plain, spared = (psutil.Process(int(pid)) for pid in pids)
+        wait_until(lambda: plain.name() == spared.name() == "sleep")
+        terminal.type(b"~.")
+        assert terminal.exit_code() == 255
+    try:
+        assert last_task(fleet).state == "cancelled"
+        wait_until(lambda: has_ended(plain))
+        assert not has_ended(spared)
+    finally:
+        spared.kill()
+
+
+@pytest.mark.parametrize("args", [["locked"], ["web1", "--user", "no-such-user"]])
+def test_a_shell_that_never_started_has_no_recording(fleet, args):
+    assert fleet.cli("shell", *args, input=b"").returncode == 255
+    assert last_task(fleet).artifacts == []
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
 def test_another_user_owns_the_terminal(fleet):
     with shell(fleet, "--user", "nobody") as terminal:

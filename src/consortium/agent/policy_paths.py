@@ -6,11 +6,12 @@ Tests run once for each file of a tree, so they work on plain strings.
 import os
 import re
 import stat
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 _WILDCARD = re.compile(r"[*?[]")
+_WHOLE_WILDCARD = re.compile(r"[*?]|\[!?+]?+[^]]*]")
 _PROCESS_INSIDES = re.compile(
     r"(?P<mount>.*?)/(?P<id>\d+)(?:/task/\d+)?/(?:mem|environ|fd|fdinfo|map_files)(?:/|$)"
 )
@@ -31,14 +32,46 @@ class ListedPaths:
             fixed = next((at for at, part in enumerate(parts) if has_wildcard(part)), len(parts))
             self._patterns.append((_prefix(os.path.realpath(Path(*parts[:fixed]))), parts[fixed:]))
 
-    def covers(self, real_path: str) -> bool:
+    def covers(self, real_path: str, matches: Callable[[str, str], bool] = fnmatchcase) -> bool:
         path = _prefix(real_path)
         for root, globs in self._patterns:
             if path.startswith(root):
-                names = path[len(root) :].split(os.sep)[:-1]  # noqa: PTH206
-                if len(names) >= len(globs) and all(map(fnmatchcase, names, globs)):
+                names = _names_below(root, path)
+                if len(names) >= len(globs) and all(map(matches, names, globs)):
                     return True
         return False
+
+    def covers_pattern(self, real_pattern: str) -> bool:
+        """Whether all that it could ever match is covered."""
+        return self.covers(real_pattern, _is_within)
+
+    def leads_to(self, real_path: str) -> bool:
+        """Whether it is covered, or something below it could be."""
+        path = _prefix(real_path)
+        return any(
+            all(map(fnmatchcase, _names_below(root, path), globs))
+            for root, globs in self._patterns
+            if path.startswith(root) or root.startswith(path)
+        )
+
+
+def _names_below(root: str, path: str) -> list[str]:
+    return path[len(root) :].split(os.sep)[:-1]  # noqa: PTH206
+
+
+def _is_within(pattern: str, listed: str) -> bool:
+    """Errs towards no: only a listed `*` stands for a wildcard, unless the two are the same."""
+    if not has_wildcard(pattern):
+        return fnmatchcase(pattern, listed)
+    only_stars = not has_wildcard(listed.replace("*", ""))
+    masked = _WHOLE_WILDCARD.sub("\0", pattern)
+    return pattern == listed or (only_stars and fnmatchcase(masked, listed))
+
+
+def folders_left(path: str) -> Iterator[str]:
+    """Each folder that a `..` in `path` steps out of. The path works only if they exist."""
+    parts = Path(path).parts
+    return (os.path.realpath(Path(*parts[:at])) for at, part in enumerate(parts) if part == "..")
 
 
 class OwnFiles:

@@ -2,12 +2,18 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from consortium.agent.policy_format import Limits
-from consortium.agent.policy_paths import ListedPaths, OwnFiles, has_wildcard, is_same_file
+from consortium.agent.policy_paths import (
+    ListedPaths,
+    OwnFiles,
+    folders_left,
+    has_wildcard,
+    is_same_file,
+)
 from consortium.errors import ConsortiumError
 from consortium.support.system.descriptors import real_path
 from consortium.support.system.host import account_name
@@ -63,6 +69,29 @@ class Rules:
         if name not in ([own] if self._limits.users is None else self._limits.users):
             raise self._unlisted("the user", name, "users")
 
+    def check_mode(self, mode: int) -> None:
+        """Call before giving a file `mode`. A setuid file would act outside any limits."""
+        if self._limits is not None and mode & ~0o777:
+            raise PolicyDeniedError(
+                f"The host's policy has limits {self._where}, so it allows no setuid, setgid or "
+                f"sticky bit. Give a mode like {mode & 0o777:04o}."
+            )
+
+    def check_path(self, path: str) -> None:
+        """Call before any look at `path`, so that no error tells what exists outside the policy.
+
+        A link may be swapped after this, so what is then opened still needs `check_open`.
+        """
+        self._check_named(path, ListedPaths.covers)
+
+    def check_pattern(self, pattern: str) -> None:
+        """As `check_path`, for all that a glob could match."""
+        self._check_named(pattern, ListedPaths.covers_pattern)
+
+    def check_destination(self, path: str) -> None:
+        """As `check_path`, but a folder above an allowed path passes too."""
+        self._check_named(path, ListedPaths.leads_to)
+
     def check_open(self, fd: int) -> None:
         """Call after opening a file or folder, and before reading, listing or changing it."""
         self._check_path(*self._locate(fd))
@@ -78,6 +107,14 @@ class Rules:
         folder, is_own = self._locate(dir_fd)
         path = folder.rstrip(os.sep) + os.sep + name
         self._check_path(path, is_own or self._own.could_bring(path))
+
+    def _check_named(self, path: str, allows: Callable[[ListedPaths, str], bool]) -> None:
+        """A denial repeats `path` as it was given, and never tells where a link leads."""
+        places = [*folders_left(path), os.path.realpath(path)]
+        if self._paths is not None and not all(allows(self._paths, place) for place in places):
+            raise self._unlisted("the path", path, "paths")
+        if any(map(self._own.holds_path, places)):
+            raise _agents_own(path)
 
     def _locate(self, fd: int) -> tuple[str, bool]:
         """The real path, and whether the file is the agent's own under another name."""
@@ -97,7 +134,7 @@ class Rules:
 
     def _check_path(self, path: str, is_own: bool) -> None:
         if is_own or self._own.holds_path(path):
-            raise PolicyDeniedError(f"{path!r} is the agent's own; no policy allows it.")
+            raise _agents_own(path)
         if self._paths is not None and not self._paths.covers(path):
             raise self._unlisted("the path", path, "paths")
 
@@ -106,6 +143,10 @@ class Rules:
             f"The host's policy does not allow {kind} {value!r:.1000}. "
             f"The host's owner can add it to {key!r} {self._where}."
         )
+
+
+def _agents_own(path: str) -> PolicyDeniedError:
+    return PolicyDeniedError(f"{path!r:.1000} is the agent's own; no policy allows it.")
 
 
 def _word_matches(word: str, pattern: str) -> bool:

@@ -6,7 +6,13 @@ import time
 from typing import Any
 
 from consortium.capabilities.exec import forwarding_input
-from consortium.framework.agents import ArtifactWriter, BaseAgentCapability, Failure, Success
+from consortium.framework.agents import (
+    ArtifactWriter,
+    BaseAgentCapability,
+    Failure,
+    Success,
+    TaskOutputMessageModel,
+)
 from consortium.framework.options import SingleValueOption
 
 RECORDING = "shell.cast"
@@ -44,14 +50,19 @@ class Shell(BaseAgentCapability):
         return True
 
     async def on_execute(self) -> Success | Failure:
-        recording = self.services.artifacts.create(RECORDING)
-        try:
-            with forwarding_input(self):
-                return await self._record(recording)
-        finally:
-            await recording.close()
+        with forwarding_input(self):
+            first = await self.recv_from_agent()
+            if not first.success and "exit_code" not in first.data:  # It never started.
+                return Failure(first)
+            recording = self.services.artifacts.create(RECORDING)
+            try:
+                return await self._record(recording, first)
+            finally:
+                await recording.close()
 
-    async def _record(self, recording: ArtifactWriter) -> Success | Failure:
+    async def _record(
+        self, recording: ArtifactWriter, message: TaskOutputMessageModel
+    ) -> Success | Failure:
         async def add(line: object) -> None:
             await recording.write(json.dumps(line).encode() + b"\n")
 
@@ -68,7 +79,6 @@ class Shell(BaseAgentCapability):
         started = time.monotonic()
         decode = codecs.getincrementaldecoder("utf-8")("replace").decode
         while True:
-            message = await self.recv_from_agent()
             seconds = round(time.monotonic() - started, 6)
             if message.payload:
                 await add([seconds, "o", decode(message.payload.data)])
@@ -77,3 +87,4 @@ class Shell(BaseAgentCapability):
                 await add([seconds, "r", "{cols:d}x{rows:d}".format_map(message.data)])
             else:
                 return Success(message) if message.success else Failure(message)
+            message = await self.recv_from_agent()

@@ -28,6 +28,7 @@ _REMOTE = re.compile(r"([^/\\:]{2,}):(.*)" if sys.platform == "win32" else r"([^
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 @click.argument("destination")
 @click.option("-r", "--recursive", is_flag=True, help="Copy folders, with all that they hold.")
+@click.option("-p", is_flag=True, expose_value=False, help="No effect: modes and times are kept.")
 @click.option(
     "--parallel",
     type=click.IntRange(1, 1000),

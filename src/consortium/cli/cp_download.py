@@ -7,6 +7,7 @@ leaves open.
 import asyncio
 import re
 import stat
+import threading
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -38,7 +39,10 @@ async def download(copy: Copy, sources: Sequence[Remote], destination: str) -> N
     )
     if len(sources) > 1 and not by_agent and not Path(destination).is_dir():
         raise InvalidRequestError(f"{printable(destination)} is not a folder. Create it first.")
-    downloads = [_Download(copy, agent, source.path) for agent, source in wanted]
+    landed = {agent.name: _Landed() for agent, _ in wanted}
+    downloads = [
+        _Download(copy, agent, source.path, landed[agent.name]) for agent, source in wanted
+    ]
     _refuse_clashes(downloads)
     folders = {agent.name: Path(destination, agent.name) for agent, _ in wanted if by_agent}
     made = _make_folders([Path(destination), *folders.values()]) if by_agent else []
@@ -84,8 +88,26 @@ def _make_folders(folders: list[Path]) -> list[Path]:
     return missing
 
 
+class _Landed:
+    """What one host's sources have put in the destination. A pattern's names come late."""
+
+    def __init__(self) -> None:
+        self._turn = threading.Lock()
+        self._origins: dict[str, str] = {}
+
+    def commit(self, landing: Landing, origin: str) -> None:
+        """`origin` is the source's folder. Two patterns in one folder may match the same file."""
+        with self._turn:
+            for name in landing.names:
+                if (other := self._origins.get(name, origin)) != origin:
+                    raise clash(other + name, origin + name)
+            landing.commit()
+            self._origins |= dict.fromkeys(landing.names, origin)
+
+
 class _Download:
-    def __init__(self, copy: Copy, agent: Agent, path: str) -> None:
+    def __init__(self, copy: Copy, agent: Agent, path: str, landed: _Landed) -> None:
+        self._landed = landed
         self._copy, self._client, self.agent = copy, copy.client, agent
         self.path = f"{path}/{CONTENTS}" if _HOME.fullmatch(path) else path
         self._on_windows = agent.os == "WINDOWS"
@@ -159,7 +181,7 @@ class _Download:
                 landing.add_archive(iter(Verified(items)), self._was_asked_for)
             else:
                 landing.add_file(self.name, Verified(items), header.mode & 0o777, header.mtime_ns)
-            landing.commit()
+            self._landed.commit(landing, self.path.rstrip("/").removesuffix(self.name))
 
     def _was_asked_for(self, name: str, kind: int) -> bool:
         if kind != stat.S_IFREG and not (kind == stat.S_IFDIR and self._copy.recursive):

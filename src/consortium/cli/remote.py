@@ -9,7 +9,7 @@ import click
 from consortium.cli.connect import run_connected
 from consortium.cli.watch import OnUpdate, Watch
 from consortium.client import AsyncClient, ConsortiumError, Task, TaskState
-from consortium.support.command_line import report_error
+from consortium.support.command_line import report_error, report_system_error
 
 OWN_FAULT = 255
 END_OF_INPUT = {"end": True}
@@ -33,7 +33,10 @@ def run_remote(function: Callable[[AsyncClient], Awaitable[int]]) -> int:
         return run_connected(function)
     except BrokenPipeError:  # As after `| head`, which needs no words.
         return OWN_FAULT
-    except (ConsortiumError, OSError) as error:
+    except OSError as error:
+        report_system_error(error)
+        return OWN_FAULT
+    except ConsortiumError as error:
         report_error(error)
         return OWN_FAULT
 

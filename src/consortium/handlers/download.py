@@ -1,15 +1,14 @@
 """Send a header, `chunk` messages, and `end_of_transfer` with the digest of what was read."""
 
-import glob
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import aclosing
 from typing import Any
 
 from blake3 import blake3
 
 from consortium.agent import PolicyDeniedError, Rules, TaskContext, handler
-from consortium.errors import NotFoundError
+from consortium.handlers._matching import find_matches
 from consortium.support.display import printable
 from consortium.support.transfer.chunks import Message, chunk_message
 from consortium.support.transfer.names import copy_name, has_wildcard, host_path, quote_path
@@ -29,8 +28,10 @@ def _messages(task: TaskContext) -> Generator[Message, None, None]:
     path = host_path(task.arguments["source"])
     recursive = task.arguments.get("recursive", False)
     compress = task.arguments.get("compress", False)
-    if task.arguments.get("glob") and has_wildcard(path) and not os.path.lexists(path):
-        yield from _archive(path, _matches(path, task.policy, recursive), compress)
+    is_pattern = task.arguments.get("glob") and has_wildcard(path)
+    if is_pattern and not _is_allowed_name(path, task.policy):
+        packer, warnings = _matches(path, task.policy, recursive)
+        yield from _archive(path, packer, compress, warnings)
         return
     with Source.open(path, task.policy) as source:
         if source.is_folder:
@@ -47,25 +48,34 @@ def _file(source: Source, compress: bool) -> Iterator[Message]:
     yield _end(digest, source.warnings, changed=source.changed)
 
 
-def _archive(path: str, packer: Packer, compress: bool) -> Iterator[Message]:
+def _archive(
+    path: str, packer: Packer, compress: bool, warnings: Sequence[str] = ()
+) -> Iterator[Message]:
     digest = blake3()
     yield _header(path, packer.measure() or 0, archive=True)
     for chunk in packer.chunks(digest):
         yield chunk_message(chunk, compress=compress)
-    yield _end(digest, packer.warnings, files=packer.files)
+    yield _end(digest, [*warnings, *packer.warnings], files=packer.files)
 
 
-def _matches(pattern: str, policy: Rules, recursive: bool) -> Packer:
-    matches = sorted(glob.glob(pattern))  # noqa: PTH207 (Path.glob also matches hidden names)
-    if not matches:
-        raise NotFoundError(f"Nothing matches {printable(pattern)}.")
+def _is_allowed_name(path: str, policy: Rules) -> bool:
+    """Whether something that the policy allows has exactly this name."""
     try:
-        return Packer(matches, policy, recursive=recursive)
+        policy.check_path(path)
+    except PolicyDeniedError:
+        return False
+    return os.path.lexists(path)
+
+
+def _matches(pattern: str, policy: Rules, recursive: bool) -> tuple[Packer, list[str]]:
+    try:
+        matches, warnings = find_matches(pattern, policy)
+        return Packer(matches, policy, recursive=recursive), warnings
     except PolicyDeniedError:
         # Naming the match would list a folder that the policy keeps closed.
         raise PolicyDeniedError(
-            f"The host's policy does not allow all that {printable(pattern)} matches. Narrow the "
-            "pattern, or ask the host's owner to add to 'paths' under [download]."
+            f"The host's policy does not allow all that {printable(pattern)} could match. Narrow "
+            "the pattern, or ask the host's owner to add to 'paths' under [download]."
         ) from None
 
 

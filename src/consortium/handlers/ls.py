@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -38,11 +39,25 @@ async def ls(task: TaskContext) -> None:
 
 def _list(arguments: dict[str, Any], policy: Rules) -> dict[str, Any]:
     path = host_path(arguments.get("path", "."))
+    with reading(path):
+        if status := _special_status(path, policy):
+            return {"entries": [_row(path, status, user_name)], "total": 1}
     with Source.open(path, policy) as source, reading(path):
         if not source.is_folder:
             return {"entries": [_row(path, source.status, user_name)], "total": 1}
         after = unquote_path(arguments.get("after", ""))
         return _page(Folder(path, source.fd), policy, after, arguments.get("limit", 5000))
+
+
+def _special_status(path: str, policy: Rules) -> os.stat_result | None:
+    """That of a device, FIFO or socket. It is read from its folder, since opening can act on it."""
+    policy.check_path(path)
+    if stat.S_IFMT(Path(path).stat().st_mode) in (stat.S_IFREG, stat.S_IFDIR):
+        return None
+    real = Path(path).resolve()
+    with Folder(str(real.parent)) as folder:
+        policy.check_entry(folder.fd, real.name)
+        return folder.status(real.name)
 
 
 def _page(folder: Folder, policy: Rules, after: str, limit: int) -> dict[str, Any]:

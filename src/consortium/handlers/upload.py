@@ -31,13 +31,16 @@ async def _until_end(task: TaskContext) -> AsyncIterator[Input]:
 
 def _land(task: TaskContext, name: str, messages: Iterator[Input]) -> dict[str, Any]:
     arguments = task.arguments
+    destination = host_path(arguments["destination"])
+    task.policy.check_destination(destination)
+    mode = int(arguments["mode"], 8) if "mode" in arguments else None
+    task.policy.check_mode(mode or 0)
     owner = owner_named(arguments["owner"]) if "owner" in arguments else None
     content = Verified(map(_item, messages))
-    with Landing(host_path(arguments["destination"]), task.policy, owner) as landing:
+    with Landing(destination, task.policy, owner) as landing:
         if arguments.get("unpack"):
             landing.add_archive(iter(content))
         else:
-            mode = int(arguments["mode"], 8) if "mode" in arguments else None
             landing.add_file(unquote_path(name), content, mode, arguments.get("mtime_ns"))
         path = quote_path(landing.commit())
     return {"path": path, "size": content.size, "digest": content.digest, "files": landing.files}

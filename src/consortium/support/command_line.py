@@ -1,5 +1,6 @@
 """What both programs' command lines share: printing, errors as exit codes, and the log."""
 
+import errno
 import io
 import logging
 import os
@@ -83,9 +84,7 @@ def run_program(command: click.Command, name: str) -> int:
         report_error(f"{error.format_message().removesuffix('.')} (see `{path} --help`)")
         return WRONG_CALL
     except OSError as error:
-        report_error(error)
-        # If stdout is what failed, Python would try its buffer again on the way out.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        report_system_error(error)
         return FAILED
     except ConsortiumError as error:
         report_error(error)
@@ -108,6 +107,17 @@ def notice(text: str) -> None:
 
 def report_error(error: object) -> None:
     click.echo(f"{styled('Error:', fg='red')} {printable(str(error))}", err=True)
+
+
+def report_system_error(error: OSError) -> None:
+    """For one that ends the program. Writes to files explain themselves, so most are stdout's."""
+    if error.filename is None and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        report_error(f"Cannot write the output: {error.strerror}.")
+    else:
+        subject = "" if error.filename is None else f"{error.filename}: "
+        report_error(f"{subject}{error.strerror or error}.")
+    # If stdout is what failed, Python would try its buffer again on the way out.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 def styled(text: str, **style: Any) -> str:

@@ -1,5 +1,7 @@
 import errno
 import os
+import subprocess
+import sys
 
 import pytest
 from blake3 import blake3
@@ -159,3 +161,43 @@ def test_another_user_s_file_in_a_sticky_folder_stops_a_merge_before_it_starts(h
     with pytest.raises(ConsortiumError, match="theirs is another user's"):
         land(home, file("t/new"), file("t/theirs"))
     assert (snapshot(home / "t"), names(home)) == (before, ["t"])
+
+
+UNPRIVILEGED = """
+import ctypes, os, sys
+from consortium.errors import ConsortiumError
+from consortium.support.transfer.guard import Unguarded
+from consortium.support.transfer.landing import Landing
+if os.geteuid() == 0:
+    os.setuid(54321)
+try:
+    with Landing(".", Unguarded()) as landing:
+        landing.add_archive(iter([sys.stdin.buffer.read()]))
+        landing.commit()
+except ConsortiumError as error:
+    print(error)
+"""
+
+
+def land_unprivileged(home, *members):
+    """Returns the error, if there is one."""
+    command = [sys.executable, "-c", UNPRIVILEGED]
+    return subprocess.check_output(command, input=tar_of(*members), cwd=home).decode()
+
+
+def test_a_read_only_tree_can_be_copied_again(home):
+    home.chmod(0o777)
+    sealed = [folder("t", 0o555), folder("t/sub", 0o555)]
+    assert land_unprivileged(home, *sealed, file("t/sub/f", b"1")) == ""
+    assert land_unprivileged(home, *sealed, file("t/sub/f", b"2"), folder("t/new", 0o555)) == ""
+    assert (home / "t/sub/f").read_bytes() == b"2"
+    assert {(home / name).stat().st_mode & 0o777 for name in ("t", "t/sub", "t/new")} == {0o555}
+    assert "t is not writable" in land_unprivileged(home, folder("t"), file("t/other"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs O_PATH")
+def test_a_drop_box(home):
+    home.chmod(0o1333)
+    assert land_unprivileged(home, file("f"), file("t/g")) == ""
+    home.chmod(0o700)
+    assert (names(home), names(home / "t")) == (["f", "t"], ["g"])

@@ -13,6 +13,7 @@ import shutil
 import stat
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Self
 
 from consortium.support.system.owners import Owner
@@ -92,11 +93,25 @@ def open_for_reading(path: str) -> int:
 class Folder:
     """No method follows a link in the last step of `name`."""
 
+    is_readable = True
+
     def __init__(self, path: str, fd: int | None = None) -> None:
         self.path = path
         self.fd = _open(path, None, folder=True, follow=True) if fd is None else fd
         self._dir_fd = None if sys.platform == "win32" else self.fd
         self._prefix = os.path.join(path, "") if sys.platform == "win32" else ""
+
+    @classmethod
+    def for_writing(cls, path: str) -> Self:
+        """On Linux it may be a drop box, which cannot be listed or synced."""
+        try:
+            return cls(path)
+        except PermissionError:
+            if sys.platform != "linux":
+                raise
+            folder = cls(path, os.open(path, os.O_PATH | os.O_DIRECTORY))
+            folder.is_readable = False
+            return folder
 
     def __enter__(self) -> Self:
         return self
@@ -152,6 +167,20 @@ class Folder:
 
     def is_writable(self) -> bool:
         return os.access(self._prefix + os.curdir, os.W_OK, dir_fd=self._dir_fd)
+
+    def is_ours(self) -> bool:
+        return _acts_as(os.fstat(self.fd).st_uid)
+
+    @contextmanager
+    def made_writable(self) -> Iterator[None]:
+        """For a read-only folder that is ours. It gets its mode back."""
+        target = self.path if sys.platform == "win32" else self.fd
+        mode = stat.S_IMODE(os.fstat(self.fd).st_mode)
+        os.chmod(target, mode | stat.S_IWUSR)
+        try:
+            yield
+        finally:
+            os.chmod(target, mode)
 
     def protects(self, entry: os.stat_result) -> bool:
         """Whether its sticky bit keeps this process from replacing `entry`."""

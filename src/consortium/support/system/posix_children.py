@@ -150,12 +150,19 @@ class _Session(Child):
 
 
 class _Terminal(_Session, Terminal):
-    # An interactive shell ignores TERM, and passes a hang-up on to its jobs.
+    # An interactive shell ignores TERM.
     _ASK_TO_END = signal.SIGHUP
 
     def resize(self, cols: int, rows: int) -> None:
         if self._input is not None:
             termios.tcsetwinsize(self._input, (rows, cols))
+
+    async def stop(self, grace: float) -> None:
+        # Not every shell passes a hang-up on. A job that ignores it, as under `nohup`, goes on.
+        background = _groups_of_session(self._process.pid) - self._groups()
+        _signal_groups(background, signal.SIGHUP)
+        _signal_groups(background, signal.SIGCONT)
+        await super().stop(grace)
 
     def _groups(self) -> set[int]:
         groups = super()._groups()
@@ -216,7 +223,7 @@ async def start_terminal(*, term: str, cols: int, rows: int, user: str | None) -
         if account.groups is not None:
             os.fchown(slave, account.uid, -1)
         argv, stdio = [account.shell, "-l"], (slave, slave, slave)
-        process = spawn(argv, account, stdio, env={"TERM": term}, terminal=os.ttyname(slave))
+        process = spawn(argv, account, stdio, env={"TERM": term}, terminal=True)
         ours.pop_all()
     return _Terminal(process, {master: "stdout"}, keys)
 
@@ -228,6 +235,17 @@ def _signal_groups(groups: set[int], number: int) -> None:
             os.killpg(group, number)
         except (ProcessLookupError, PermissionError):
             groups.remove(group)
+
+
+def _groups_of_session(session: int) -> set[int]:
+    import psutil
+
+    groups = set()
+    for pid in filter(None, psutil.pids()):  # To these calls, 0 is the agent.
+        with suppress(OSError):
+            if os.getsid(pid) == session:
+                groups.add(os.getpgid(pid))
+    return groups
 
 
 def _holds_only_zombies(groups: set[int]) -> bool:

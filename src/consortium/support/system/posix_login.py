@@ -7,13 +7,15 @@ assert sys.platform != "win32"
 
 import asyncio
 import errno
+import fcntl
 import os
 import pwd
 import resource
 import signal
 import subprocess
+import termios
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -33,9 +35,6 @@ _PATH = (
     *("/sbin", "/bin", "/snap/bin", "/run/current-system/sw/bin"),
 )
 _INHERITED = ("LANG", "LC_ALL", "TZ")
-# What `Popen` could do only with a `preexec_fn`, which is unsafe beside threads: take the
-# terminal, lower the limit, and enter the folder with the user's rights and not the agent's.
-_PREPARE = '[ -z "$1" ] || exec <>"$1"; ulimit -Sn "$2"; cd "$3" || exit 126; shift 3; exec "$@"'
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,18 +61,18 @@ def spawn(
     *,
     cwd: str | None = None,
     env: Mapping[str, str],
-    terminal: str = "",
+    terminal: bool = False,
 ) -> "subprocess.Popen[bytes]":
-    """Start `argv` as the leader of a new session."""
+    """Start `argv` as the leader of a new session. With `terminal`, its stdin controls that."""
     _stop_passing_signals_on()
     _make_room_for_descriptors()
     home = account.env["HOME"]
     folder = working_folder(home if os.access(home, os.X_OK) else "/", cwd)
     switches = account.groups is not None
 
-    def start(words: Sequence[str]) -> "subprocess.Popen[bytes]":
+    def start(prepare: Callable[[], None] | None = None) -> "subprocess.Popen[bytes]":
         return subprocess.Popen(
-            words,
+            argv,
             stdin=stdio[0],
             stdout=stdio[1],
             stderr=stdio[2],
@@ -84,22 +83,37 @@ def spawn(
             user=account.uid if switches else None,
             group=account.gid if switches else None,
             extra_groups=account.groups,
+            preexec_fn=prepare,
         )
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     limit = min(soft, DESCRIPTOR_LIMIT)
+
+    def prepare() -> None:
+        # Between fork and exec, where a lock may be held for ever: bare system calls only.
+        # A shell could do these too, but it would drop or reset variables of `env`.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+        if terminal:
+            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+        os.chdir(folder)  # `Popen` entered it with the agent's rights, not the user's.
+
     try:
         # The quick way lowers the agent's own limit for an instant, so it needs room below that.
         if not (switches or terminal) and max(stdio) < DESCRIPTOR_LIMIT // 2:
             resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
             try:
-                return start(argv)
+                return start()
             except OSError as error:
                 if error.errno != errno.EMFILE:
                     raise
             finally:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-        return start([SHELL, "-c", _PREPARE, "sh", terminal, str(limit), folder, *argv])
+        return start(prepare)
+    except subprocess.SubprocessError:  # All that is told of a failure in `prepare`.
+        raise ConsortiumError(
+            f"Cannot enter the folder {folder!r:.500} as {account.env['USER']!r}: "
+            "Permission denied."
+        ) from None
     except OSError as error:
         if error.filename == folder and not (Path(folder).is_dir() and os.access(folder, os.X_OK)):
             raise ConsortiumError(

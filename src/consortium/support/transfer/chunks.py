@@ -39,7 +39,8 @@ class Ending(Struct):
 
     type: Literal["end_of_transfer"]
     digest: str
-    warnings: Annotated[list[_Text], Meta(max_length=MAX_WARNINGS + 1)] = []
+    warnings: Annotated[list[_Text], Meta(max_length=MAX_WARNINGS + 2)] = []
+    """The two more count the rest, and the matches that a pattern left out."""
     changed: bool = False
     files: int = 1
 

@@ -8,7 +8,7 @@ landing made, and never through a link.
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import Self
 
@@ -51,11 +51,16 @@ class Landing:
             self._rename = None if path.is_dir() else path.name
         home = str(path.parent if self._rename else path)
         with explained(f"open the folder {printable(home)}"):
-            self._home = self._stack.enter_context(Folder(home))
+            self._home = self._stack.enter_context(Folder.for_writing(home))
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+    @property
+    def names(self) -> list[str]:
+        """What `commit` will put directly in the destination's folder."""
+        return sorted(self._tops)
 
     def add_file(
         self, name: str, content: Iterable[bytes], mode: int | None, mtime_ns: int | None
@@ -195,7 +200,8 @@ class Landing:
     def _check_merge(self, stage: Folder, home: Folder, prefix: str) -> None:
         """Find all that could stop `_merge`, before it moves anything."""
         same_disk = os.fstat(home.fd).st_dev == os.fstat(stage.fd).st_dev
-        obstacle = None if home.is_writable() else "is not writable"
+        is_writable = home.is_writable() or self._is_read_only_copy(home, prefix[:-1])
+        obstacle = None if is_writable else "is not writable"
         obstacle = obstacle if same_disk else "is another file system; copy into it directly"
         for entry in stage.entries():
             name, path = entry.name, prefix + entry.name
@@ -220,14 +226,25 @@ class Landing:
             path = prefix + name
             if path in self._merged:
                 with stage.enter(name) as inner, home.enter(name) as inner_home:
-                    self._merge(inner, inner_home, path + "/")
+                    read_only = self._is_read_only_copy(inner_home, path)
+                    with inner_home.made_writable() if read_only else nullcontext():
+                        self._merge(inner, inner_home, path + "/")
                     with suppress(PermissionError):  # It may be someone else's, like /tmp.
                         home.stamp(name, inner_home.fd, None, self._folders[path][1])
             else:
                 stage.move(name, home)
                 if path in self._folders:
                     _stamp_folder(home, name, self._folders[path])
-        home.sync()
+        if home.is_readable:
+            home.sync()
+        else:
+            stage.sync_all()
+
+    def _is_read_only_copy(self, folder: Folder, path: str) -> bool:
+        """Whether an earlier copy of a read-only folder could be what shuts us out of this one."""
+        if not path or self._folders[path][0] & stat.S_IWUSR:
+            return False
+        return folder.is_ours() and not folder.is_writable()
 
     def _unlock(self, stage: Folder) -> None:
         """A commit that failed may have left read-only folders in the stage."""

@@ -65,6 +65,7 @@ class Source:
     def open(cls, path: str, guard: Guard) -> Self:
         """Follows links."""
         with reading(path):
+            guard.check_path(path)
             # Looked at first, since merely opening a device can act on it.
             _refuse_special(path, os.stat(path))  # noqa: PTH116
             return cls(path, open_for_reading(path), guard)

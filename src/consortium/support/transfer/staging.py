@@ -18,7 +18,7 @@ _SUFFIX = ".part"
 def staging_folder(home: Folder) -> Iterator[Folder]:
     # On a network disk, one machine cannot see that another holds a folder.
     prefix = f".consortium-{zlib.crc32(os.fsencode(socket.gethostname())):08x}-"
-    for entry in islice(home.entries(), MAX_SEARCHED):
+    for entry in islice(home.entries() if home.is_readable else (), MAX_SEARCHED):
         if entry.name.startswith(prefix) and entry.name.endswith(_SUFFIX):
             _remove_if_abandoned(home, entry.name)
     name = prefix + os.urandom(6).hex() + _SUFFIX
