@@ -7,6 +7,7 @@ import click
 
 from consortium import __version__
 from consortium.cli.options import profile_option
+from consortium.cli.without_socks import skip_socks_import
 from consortium.support.command_line import CONTEXT_SETTINGS
 
 COMMANDS = {
@@ -45,7 +46,10 @@ class _LazyGroup(click.Group):
             from consortium.support.toml_files import suggest
 
             ctx.fail(f"No such command {cmd_name!r}.{suggest(cmd_name, COMMANDS)}")
-        command: click.Command = import_module(f"consortium.{COMMANDS[cmd_name][0]}").command
+        module = COMMANDS[cmd_name][0]
+        if module.startswith("cli."):
+            skip_socks_import()
+        command: click.Command = import_module(f"consortium.{module}").command
         gc.freeze()
         gc.enable()
         return command

@@ -1,7 +1,7 @@
 """An artifact while it is written. Readers follow it by offset."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 from blake3 import blake3
@@ -9,6 +9,7 @@ from blake3 import blake3
 from consortium.errors import ConflictError, ConsortiumError, LimitError
 from consortium.protocol.limits import MIB
 from consortium.protocol.records import Artifact
+from consortium.server.artifacts.fresh import FreshChunks
 from consortium.server.artifacts.store import ArtifactStore
 from consortium.server.store import statements
 from consortium.server.store.writer import Writer
@@ -29,6 +30,7 @@ class Shelves:
     writer: Writer
     space: int
     used: int = 0
+    fresh: FreshChunks = field(default_factory=FreshChunks)
 
 
 class GrowingArtifact:
@@ -36,6 +38,7 @@ class GrowingArtifact:
         self.record = record
         self.changed = Signal()
         self.open = True
+        self.followed = False
         self._shelves = shelves
         self._hash = blake3()
         self._synced = -1
@@ -70,6 +73,8 @@ class GrowingArtifact:
         with explained(f"store the artifact {record.name!r}"):
             shelves.store.append(record.id, record.size, data)
         self._hash.update(data)
+        if self.followed:
+            shelves.fresh.add(self, record.size, data)
         record.size += len(data)
         shelves.used += len(data)
         self.changed.notify()

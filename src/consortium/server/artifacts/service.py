@@ -85,7 +85,7 @@ class Artifacts:
         """Waits while the artifact grows, so fewer than `size` bytes mean its end."""
         store = self.shelves.store
         if artifact := self.growing.get(artifact_id):
-            record = artifact.record
+            record, artifact.followed = artifact.record, True
             while record.digest is None and record.size < offset + size:
                 await artifact.changed.wait()
         else:
@@ -93,6 +93,8 @@ class Artifacts:
         size = min(size, record.size - offset)
         if size <= 0:
             return b""
+        if artifact and self.shelves.fresh.size_at(artifact, offset) == size:
+            return self.shelves.fresh.take(artifact, offset)
         with explained(f"read the artifact {record.name!r}"):
             # From the system's cache a read takes less than the hop to a thread. One that turns
             # out to be slow sends all reads to threads for a while.
@@ -106,6 +108,11 @@ class Artifacts:
         if len(data) < size:
             raise ConflictError(f"The artifact {record.name!r} is damaged: its file is too short.")
         return data
+
+    async def read_some(self, artifact_id: str, offset: int, most: int) -> bytes:
+        """Of bytes that are there; up to the end of a chunk just written, which needs no copy."""
+        fresh = self.shelves.fresh.size_at(self.growing.get(artifact_id), offset)
+        return await self.read(artifact_id, offset, min(most, fresh or most))
 
     async def chunks(self, artifact_id: str, offset: int = 0) -> AsyncIterator[bytes]:
         """Raises, in place of a short last chunk, if the writer broke off."""
@@ -135,7 +142,8 @@ class Artifacts:
             return
         self.unlist(record.id)
         try:
-            await asyncio.wait_for(self._database.writer.synced(), RETRY_SECONDS)
+            async with asyncio.timeout(RETRY_SECONDS):
+                await self._database.writer.synced()
         except TimeoutError:
             # On a disk with no room even for that commit, the bytes have to go first.
             await asyncio.to_thread(self.shelves.store.delete, record.id)

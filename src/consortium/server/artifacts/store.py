@@ -9,13 +9,16 @@ import math
 import os
 import re
 import socket
+import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from consortium.errors import InvalidRequestError
+from consortium.protocol.limits import MIB
 from consortium.server.store.disk import DiskGuard
 from consortium.support.files import explained, make_private_folder, sync_folder, write_private
 
@@ -27,6 +30,8 @@ _CLAIM = ".consortium-server-"
 """Each server that keeps artifacts in a folder outside its own leaves such a file there."""
 
 log = logging.getLogger("consortium.store")
+
+_SLOW_TO_FREE = 128 * MIB
 
 
 class ArtifactStore(Protocol):
@@ -85,7 +90,17 @@ class FileStore:
 
     def delete(self, artifact_id: str) -> None:
         self._unlisted.discard(artifact_id)
-        (self._folder / artifact_id).unlink(missing_ok=True)
+        path = self._folder / artifact_id
+        with suppress(FileNotFoundError):
+            if os.name == "posix" and path.stat().st_size >= _SLOW_TO_FREE:
+                # The name goes at once. Its blocks go at the close, which nobody need wait for.
+                held = os.open(path, os.O_RDONLY)
+                try:
+                    path.unlink()
+                finally:
+                    threading.Thread(target=os.close, args=[held], daemon=True).start()
+            else:
+                path.unlink()
 
     def changed_at(self, artifact_id: str) -> float:
         try:

@@ -69,7 +69,7 @@ async def _read_output(
         if (wanted := min(most, size - offset)) > 0:
             if isinstance(source, str):
                 try:
-                    data = await artifacts.read(source, offset, wanted)
+                    data = await artifacts.read_some(source, offset, wanted)
                 except NotFoundError:
                     raise NotFoundError(
                         f"The artifact with this task's {name} was deleted. "
