@@ -16,9 +16,13 @@ function previewWhileTyping(form: HTMLFormElement, address: string): void {
     const { signal } = request;
     const fields = [...new FormData(form)].map(([name, value]) => [name, String(value)]);
     try {
-      await patch(
-        await fetch(address, { method: "POST", body: new URLSearchParams(fields), signal }),
-      );
+      const response = await fetch(address, {
+        method: "POST",
+        body: new URLSearchParams(fields),
+        signal,
+      });
+      if (response.redirected) return location.assign("/run");
+      await patch(response);
       showConnected(true);
     } catch {
       if (signal.aborted) return;
@@ -32,11 +36,15 @@ function previewWhileTyping(form: HTMLFormElement, address: string): void {
     timer = window.setTimeout(preview, TYPING_PAUSE_MS);
   });
   form.addEventListener("submit", (event) => {
-    // A new page would come back without the secrets that were typed.
+    // Each preview brings a new key, and the second click of a double click must not have one.
+    window.clearTimeout(timer);
+    request.abort();
     if (event.submitter?.getAttribute("formaction") !== address) return;
+    // A new page would come back without the secrets that were typed.
     event.preventDefault();
     void preview();
   });
+  window.addEventListener("pageshow", ({ persisted }) => persisted && preview());
   form.addEventListener("keydown", (event) => {
     if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
     event.preventDefault();

@@ -5,40 +5,45 @@ import { replay } from "./replay";
 import { Screen } from "./screen";
 import { bytesOf, TaskSocket } from "./socket";
 
-const MOST_OUTPUT_ROWS = 28;
+const OUTPUT_ROWS = 28;
 
 /** Hidden until there is output, and then only as tall as that needs. */
 function showOutput(element: HTMLElement, path: string): void {
   let screen: Screen | undefined;
 
-  function resize(rows: number): void {
-    screen?.terminal.resize(screen.fit.proposeDimensions()?.cols || 80, rows);
+  function layOut(): void {
+    if (!screen) return;
+    const { terminal, fit } = screen;
+    terminal.resize(fit.proposeDimensions()?.cols || terminal.cols, OUTPUT_ROWS);
+    // Unused rows are cut off and not removed, since a program may yet draw on them.
+    const used = terminal.buffer.active.baseY ? OUTPUT_ROWS : lastUsedRow(screen) + 1;
+    const frame = element.firstElementChild as HTMLElement;
+    frame.style.height = `${((terminal.element?.offsetHeight ?? 0) * used) / OUTPUT_ROWS}px`;
+    frame.style.overflow = "clip";
   }
 
   async function show(write: (screen: Screen) => Promise<void>): Promise<void> {
     element.hidden = false;
-    screen ??= Screen.readOnly(element, { convertEol: true });
-    resize(MOST_OUTPUT_ROWS);
+    screen ??= Screen.readOnly(element, {
+      convertEol: true,
+      rows: OUTPUT_ROWS,
+      reflowCursorLine: true,
+    });
+    layOut();
     await write(screen);
-    const { baseY, cursorX, cursorY } = screen.terminal.buffer.active;
-    // The rows past the cursor's are kept, and only hidden, for programs that draw on them.
-    const used = baseY ? MOST_OUTPUT_ROWS : lastUsedRow(screen, cursorX ? cursorY : 0) + 1;
-    const frame = element.firstElementChild as HTMLElement;
-    const height = screen.terminal.element?.offsetHeight ?? 0;
-    frame.style.height = `${(height * used) / MOST_OUTPUT_ROWS}px`;
-    frame.style.overflow = "clip";
+    layOut();
   }
 
-  new ResizeObserver(() => resize(MOST_OUTPUT_ROWS)).observe(element);
+  window.addEventListener("resize", layOut);
   new TaskSocket(path, {
     write: (text) => show((each) => each.write(text)),
     note: (text) => show((each) => each.note(text)),
   });
 }
 
-function lastUsedRow({ terminal }: Screen, least: number): number {
+function lastUsedRow({ terminal }: Screen): number {
   let row = terminal.rows - 1;
-  while (row > least && !terminal.buffer.active.getLine(row)?.translateToString(true)) row--;
+  while (row > 0 && !terminal.buffer.active.getLine(row)?.translateToString(true)) row--;
   return row;
 }
 

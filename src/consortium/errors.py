@@ -2,6 +2,7 @@
 
 ConsortiumError
 ├── InvalidRequestError     the call itself is wrong
+│   └── FieldError          and one field of it is to blame
 ├── NotFoundError
 ├── AuthenticationError     no valid token, invite or certificate
 ├── PermissionDeniedError
@@ -23,6 +24,14 @@ class ConsortiumError(Exception):
 class InvalidRequestError(ConsortiumError, ValueError):
     code = "invalid"
     status = 400
+
+
+class FieldError(InvalidRequestError):
+    """`field` lets a form show the message in its place. It does not cross the wire."""
+
+    def __init__(self, message: str, field: str) -> None:
+        super().__init__(message)
+        self.field = field
 
 
 class NotFoundError(ConsortiumError):

@@ -1,6 +1,7 @@
 """The console's application: its routes, and the headers that every response carries."""
 
 import logging
+from contextlib import suppress
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any
@@ -15,6 +16,7 @@ from consortium.protocol.limits import MIB
 from consortium.server.access.tokens import Tokens
 from consortium.server.api.operations import Api
 from consortium.server.console import pages
+from consortium.server.console.guard import browser_session
 from consortium.server.console.rendering import CONTENT_POLICY
 from consortium.server.console.routing import ROUTES
 from consortium.server.console.visit import Visit
@@ -68,4 +70,7 @@ def _error_page(visit: Any, error: Exception) -> Response[Any]:
     else:
         # The route and not the path, which may hold a sign-in link.
         log.error("%s %s failed", visit.method, visit.scope.get("path_template"), exc_info=error)
+    # An address with no route has not been through the guard, and its page needs the menu too.
+    with suppress(AuthenticationError):
+        visit.state.session = browser_session(visit.app.state.tokens, visit.headers, unsafe=False)
     return visit.render("error", status=status, message=message)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from consortium.errors import InvalidRequestError
+from consortium.errors import FieldError, InvalidRequestError
 from consortium.protocol.jobs import Rollout
 from consortium.protocol.records import Capability
 from consortium.server.console.visit import Visit
@@ -19,12 +19,6 @@ from consortium.support.option_schema import DescribedOption, described_options,
 
 _SETTINGS = ("batch", "pause", "max_fail", "timeout", "queue_for")
 _SWITCHES = ("canary", "online")
-
-
-class FieldError(InvalidRequestError):
-    def __init__(self, message: str, field: str) -> None:
-        super().__init__(message)
-        self.field = field
 
 
 class RunForm:

@@ -48,7 +48,7 @@ class Visit(Request[Any, Any, Any]):
 
     def raw(self, name: str) -> str:
         """As typed, but for the CRLF that a browser makes of each newline."""
-        return self.fields.get(name, [""])[0].replace("\r\n", "\n")
+        return (self.fields.get(name) or [""])[0].replace("\r\n", "\n")
 
     def text(self, name: str) -> str | None:
         return self.raw(name).strip() or None

@@ -3,7 +3,7 @@
 import re
 from fractions import Fraction
 
-from consortium.errors import InvalidRequestError
+from consortium.errors import FieldError
 from consortium.protocol.jobs import Amount, Rollout
 
 _AMOUNT = re.compile(r"([0-9]+)|([0-9]+(?:\.[0-9]+)?) ?%")
@@ -23,9 +23,9 @@ def failures_allowed(rollout: Rollout, total: int) -> int:
 def check(rollout: Rollout) -> None:
     failures_allowed(rollout, 1)
     if rollout.batch is not None and not _read("batch", rollout.batch)[0]:
-        raise InvalidRequestError("A batch cannot be empty. Give at least 1, or a share like 10%.")
+        raise FieldError("A batch cannot be empty. Give at least 1, or a share like 10%.", "batch")
     if rollout.pause and rollout.batch is None and not rollout.canary:
-        raise InvalidRequestError("A pause comes between batches. Give a batch size or a canary.")
+        raise FieldError("A pause comes between batches. Give a batch size or a canary.", "pause")
 
 
 def _hosts(name: str, amount: Amount, total: int) -> int:
@@ -36,7 +36,8 @@ def _hosts(name: str, amount: Amount, total: int) -> int:
 def _read(name: str, amount: Amount) -> tuple[Fraction, bool]:
     found = _AMOUNT.fullmatch(str(amount).strip())
     if not found or (found[2] and Fraction(found[2]) > 100):
-        raise InvalidRequestError(
-            f"{name} takes a number of hosts, like 5, or a share up to 100%, not {amount!r}."
+        raise FieldError(
+            f"{name} takes a number of hosts, like 5, or a share up to 100%, not {amount!r}.",
+            name.replace("-", "_"),
         )
     return Fraction(found[1] or found[2]), bool(found[2])

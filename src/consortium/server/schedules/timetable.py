@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
-from consortium.errors import InvalidRequestError
+from consortium.errors import FieldError
 
 _ADVICE = "Write five fields, like '30 2 * * mon-fri': minute, hour, day, month, weekday."
 _LONGEST_SHIFT = 3 * 3600
@@ -17,8 +17,9 @@ _LONGEST_SHIFT = 3 * 3600
 class Timetable:
     def __init__(self, cron: str, time_zone: str) -> None:
         if (zone := _zones().get(time_zone.lower())) is None:
-            raise InvalidRequestError(
-                f"{time_zone!r:.80} is not a time zone. Write one like Europe/Berlin, or UTC."
+            raise FieldError(
+                f"{time_zone!r:.80} is not a time zone. Write one like Europe/Berlin, or UTC.",
+                "time_zone",
             )
         self.cron, self.zone = " ".join(cron.split()), ZoneInfo(zone)
         try:
@@ -27,7 +28,7 @@ class Timetable:
             if self.after(0) is None:
                 raise CronSimError("No date matches")
         except CronSimError as error:
-            raise InvalidRequestError(f"{cron!r:.80}: {error}. {_ADVICE}") from None
+            raise FieldError(f"{cron!r:.80}: {error}. {_ADVICE}", "cron") from None
 
     def after(self, moment: float) -> float | None:
         # In the second pass of a repeated hour, the library offers the first pass again.

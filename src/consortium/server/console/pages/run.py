@@ -4,13 +4,13 @@ import uuid
 from collections import Counter
 from typing import Any
 
-from consortium.errors import AuthenticationError, ConsortiumError, InvalidRequestError
+from consortium.errors import AuthenticationError, ConsortiumError, FieldError
 from consortium.framework.options.base import OptionError
 from consortium.protocol import calls
 from consortium.protocol.jobs import Job, Prospect, Rollout, is_one_name
 from consortium.protocol.records import Task
 from consortium.server.console.routing import Reply, action, page
-from consortium.server.console.run_form import FieldError, RunForm, field_name, filled_in, is_ticked
+from consortium.server.console.run_form import RunForm, field_name, filled_in, is_ticked
 from consortium.server.console.visit import Visit
 from consortium.server.jobs.stored import TARGET_SHOWN
 
@@ -108,10 +108,6 @@ async def _field_at_fault(visit: Visit, form: RunForm, error: ConsortiumError) -
         return error.field
     if isinstance(error, OptionError):
         return next((field_name(o) for o in form.options if o.name == error.option), None)
-    if isinstance(error, InvalidRequestError):
-        for name in ("pause", "batch", "max_fail"):
-            if str(error).removeprefix("A ").startswith(name.replace("_", "-")):
-                return name
     try:
         await visit.call(calls.CountAgents, target=form.target)
     except ConsortiumError:
