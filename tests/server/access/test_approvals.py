@@ -211,5 +211,5 @@ async def test_an_approval_does_not_outweigh_a_lost_grant(scene, revision):
         await scene.office.held(task, 2)
     await scene.senior.set_user_role(scene.junior.name, "viewer")
     await scene.senior.approve(task.id, revision)
-    assert "may no longer run" in ended(await scene.senior.wait(task.id), "denied").message
+    assert "may no longer run" in ended(await scene.senior.wait(task.id, 30), "denied").message
     assert scene.got == []
