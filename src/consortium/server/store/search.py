@@ -72,6 +72,13 @@ class Search:
         query = f"SELECT {self.key} {source} {order} LIMIT ?"
         return list(connection.exec_driver_sql(query, (*values, limit)).scalars())
 
+    def count(
+        self, connection: Connection, kinds: Mapping[str, Collection[str]], between: tuple[Any, Any]
+    ) -> int:
+        """How many keys of those kinds lie strictly between two."""
+        source, values = self._source("kind", kinds, between)
+        return int(connection.exec_driver_sql(f"SELECT count(*) {source}", values).scalar_one())
+
     def _count(
         self,
         connection: Connection,

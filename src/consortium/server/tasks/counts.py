@@ -2,7 +2,7 @@
 
 import time
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, exists, select
 
 from consortium.errors import PermissionDeniedError
 from consortium.protocol import calls
@@ -13,16 +13,8 @@ from consortium.server.access.caller import Caller
 from consortium.server.store import schema
 from consortium.server.store.database import Database
 from consortium.server.store.times import moment
+from consortium.server.tasks.listing import TASK_SEARCH
 from consortium.support.ids import first_id_at
-
-_tasks = schema.tasks.c
-_COUNT = (
-    select(_tasks.state, func.count())
-    # Naming every state lets the index on state and id skip to the period in each.
-    .where(_tasks.state.in_([state.value for state in TaskState]))
-    .where(_tasks.id >= bindparam("start"), _tasks.id < bindparam("end"))
-    .group_by(_tasks.state)
-)
 
 
 async def count_tasks(
@@ -32,13 +24,25 @@ async def count_tasks(
         raise PermissionDeniedError(f"{caller} may not count tasks: it takes reading them all.")
     first = int(time.time()) // call.period - call.periods + 1
 
-    def count(connection: Connection, start: int) -> TaskCount:
-        span = {"start": first_id_at(start), "end": first_id_at(start + call.period)}
-        rows = connection.execute(_COUNT, span)
-        return TaskCount(moment(start), {TaskState(state): number for state, number in rows})
-
-    return await database.read(
-        lambda connection: [
-            count(connection, (first + index) * call.period) for index in range(call.periods)
+    def read(connection: Connection) -> list[TaskCount]:
+        kinds = TASK_SEARCH.values(connection)
+        starts = ((first + index) * call.period for index in range(call.periods))
+        return [
+            TaskCount(moment(start), _by_state(connection, kinds, start, start + call.period))
+            for start in starts
         ]
-    )
+
+    return await database.read(read)
+
+
+def _by_state(
+    connection: Connection, kinds: dict[str, set[str]], start: int, end: int
+) -> dict[TaskState, int]:
+    ids = first_id_at(start), first_id_at(end)
+    if not connection.scalar(select(exists().where(schema.tasks.c.id.between(*ids)))):
+        return {}
+    return {
+        TaskState(state): number
+        for state in kinds["state"]
+        if (number := TASK_SEARCH.count(connection, kinds | {"state": {state}}, ids))
+    }

@@ -24,7 +24,7 @@ from consortium.server.tasks.resources import Resources
 from consortium.server.tasks.stored import HEADING_COLUMNS, heading_of
 
 _PAST_EVERY_ID = "~"
-_SEARCH = Search("tasks", "id", ("state", "capability", "submitted_by"))
+TASK_SEARCH = Search("tasks", "id", ("state", "capability", "submitted_by"))
 _LEAST_BATCH = 100
 _FEW_TASKS = 2000
 """So few are quicker to name than to look up for each artifact."""
@@ -46,15 +46,15 @@ async def list_tasks(
 
     def newest(connection: Connection, scope: _Scope, before: str, size: int) -> Iterable[str]:
         if call.job_id is None:
-            return _SEARCH.keys(connection, *scope, between=("", before), limit=size)
+            return TASK_SEARCH.keys(connection, *scope, between=("", before), limit=size)
         # A job is no larger than the fleet. As expressions, other columns offer no index.
         query = select(tasks.c.id).where(tasks.c.job_id == call.job_id, _within(scope))
         query = query.where(tasks.c.id.concat("") < before).order_by(tasks.c.id.concat("").desc())
         return connection.scalars(query.limit(size))
 
     def candidates(connection: Connection) -> Iterator[Row[*tuple[Any, ...]]]:
-        kinds = _SEARCH.values(connection)
-        for name in _SEARCH.kinds:
+        kinds = TASK_SEARCH.values(connection)
+        for name in TASK_SEARCH.kinds:
             if (wanted := getattr(call, name)) is not None:
                 kinds[name] &= {wanted}
         scopes = _scopes(resources, caller, kinds, call.agent)
@@ -71,7 +71,7 @@ async def list_tasks(
     def of_the_job(connection: Connection) -> Iterator[Row[*tuple[Any, ...]]]:
         query = columns.where(tasks.c.job_id == call.job_id)
         query = query.where(tasks.c.id < (call.before or _PAST_EVERY_ID))
-        for name in ("agent", *_SEARCH.kinds):
+        for name in ("agent", *TASK_SEARCH.kinds):
             if (wanted := getattr(call, name)) is not None:
                 # As an expression, so that the job's own index is the only one to choose.
                 query = query.where(tasks.c[name].concat("") == wanted)
@@ -109,7 +109,9 @@ async def list_artifacts(
         task = select(*HEADING_COLUMNS, tasks.c.request)
 
         def covered(scope: _Scope) -> ColumnElement[bool]:
-            ids = _SEARCH.keys(connection, *scope, between=("", _PAST_EVERY_ID), limit=_FEW_TASKS)
+            ids = TASK_SEARCH.keys(
+                connection, *scope, between=("", _PAST_EVERY_ID), limit=_FEW_TASKS
+            )
             if len(ids) < _FEW_TASKS:
                 return _among(artifacts.c.task_id.concat(""), ids)
             return select(1).where(tasks.c.id == artifacts.c.task_id, _within(scope)).exists()
@@ -120,7 +122,7 @@ async def list_artifacts(
             )
 
         # The artifacts of the caller's own tasks are the caller's.
-        _, *granted = _scopes(resources, caller, _SEARCH.values(connection), None)
+        _, *granted = _scopes(resources, caller, TASK_SEARCH.values(connection), None)
         likely = query.where(or_(artifacts.c.owner == caller.name, *map(covered, granted)))
         with connection.execute(likely) as rows:
             return list(islice(filter(may_read, rows), call.limit))
