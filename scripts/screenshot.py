@@ -15,17 +15,16 @@ def main():
     with tempfile.TemporaryDirectory() as folder, Fleet(folder) as fleet:
         fleet.start_server()
         for name, release in RELEASES.items():
-            app = Path(folder, "apps", name)
-            app.mkdir(parents=True)
+            # The agents share a machine, so each has a folder named after its process.
+            app = Path(folder, str(fleet.add_agent(name, ["exec"], labels={"role": "web"}).pid))
+            app.mkdir()
             if release:
                 (app / "RELEASE").write_text(f"storefront {release}\n")
-            fleet.env["APP"] = str(app)
-            fleet.add_agent(name, ["exec"], labels={"role": "web"})
         client = fleet.client()
-        work = {"command": "cd $APP && cat RELEASE"}
+        work = {"command": "cd $PPID && cat RELEASE", "cwd": folder}
         job = client.wait_job(client.submit_job("role=web", "exec", work, batch="25%").id)
         with chromium(client.get_ca().current.certificate) as browser:
-            page = signed_in(browser, client, viewport={"width": 1160, "height": 680})
+            page = signed_in(browser, client, viewport={"width": 1160, "height": 640})
             page.goto(f"/jobs/{job.id}")
             page.screenshot(path=PICTURE)
 

@@ -65,4 +65,5 @@ def test_demo_runs_from_a_fresh_install(package, source, tmp_path):
 
     assert run(scripts / "consortium", "demo", cwd=tmp_path).strip()
     assert "enroll" in run(scripts / "consortium-agent", "--help", cwd=tmp_path)
-    assert list(environment.glob("**/site-packages/consortium/py.typed"))
+    for data in ("py.typed", "server/console/assets/console.js", "server/console/templates"):
+        assert list(environment.glob(f"**/site-packages/consortium/{data}"))

@@ -8,7 +8,8 @@ ANY_PORTS = ("--listen", "127.0.0.1:0", "--agent-listen", "127.0.0.1:0")
 def start_up(fleet, *words):
     fleet.env.pop("CONSORTIUM_PROFILE", None)
     process = fleet.spawn("consortium", "up", *ANY_PORTS, *words)
-    assert any(line.startswith(b"Ctrl-C") for line in process.stdout), process.stderr.read()
+    for awaited in (b"/sign-in/", b"Ctrl-C"):
+        assert any(awaited in line for line in process.stdout), process.stderr.read()
     return process
 
 

@@ -11,7 +11,7 @@ from tests.browsers import signed_in
 from tests.processes import PATIENCE, wait_until
 from tests.server.console.scene import MARKUP, PASSWORD, until
 
-expect.set_options(timeout=8 * 1000)
+expect.set_options(timeout=PATIENCE * 1000)
 
 SERIOUS = """async () => (await axe.run({resultTypes: ["violations"]})).violations
     .filter(found => ["serious", "critical"].includes(found.impact))
@@ -148,6 +148,9 @@ def test_100_mb_of_output_ends_on_its_last_line(page, scene, tmp_path):
     shows(page, "stdout 95.4 MiB", ".files")
     page.reload()
     on_screen(page, "THE END")
+    page.locator(".xterm").click()
+    page.keyboard.press("Shift+PageUp")
+    expect(page.locator(".xterm-rows")).not_to_contain_text("THE END")
     assert page.evaluate("performance.memory.usedJSHeapSize") < 100 * 2**20
 
 
