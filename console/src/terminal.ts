@@ -24,11 +24,7 @@ function showOutput(element: HTMLElement, path: string): void {
 
   async function show(write: (screen: Screen) => Promise<void>): Promise<void> {
     element.hidden = false;
-    screen ??= Screen.readOnly(element, {
-      convertEol: true,
-      rows: OUTPUT_ROWS,
-      reflowCursorLine: true,
-    });
+    screen ??= Screen.readOnly(element, { convertEol: true, reflowCursorLine: true });
     layOut();
     await write(screen);
     layOut();

@@ -9,9 +9,9 @@ from blake3 import blake3
 
 from consortium.cli.copying import Copy, Remote, failure_of
 from consortium.cli.starting import Start
-from consortium.protocol.jobs import is_one_name
 from consortium.client import Artifact, AsyncClient, Task, Update
 from consortium.client.jobs import JobOptions
+from consortium.protocol.jobs import is_one_name
 from consortium.support.transfer.guard import Unguarded
 from consortium.support.transfer.names import copy_name, quote_path
 from consortium.support.transfer.packing import Packer

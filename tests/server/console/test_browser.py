@@ -187,8 +187,8 @@ def test_a_job_in_batches_shows_its_hosts_and_folds_their_results(page, scene, t
     fill(page, "Batch size", "none")
     shows(page, "takes a number of hosts", "#batch-fault")
     fill(page, "Batch size", "2")
-    shows(page, "3 hosts in 2 batches", "#preview")
-    shows(page, "db1 would deny", "#preview")
+    shows(page, "3 hosts in 2 batches", "#reach")
+    shows(page, "1 would deny: db1", "#preview")
     press(page, "Run")
     for state, name in {"denied": "db1", "running": "web1", "queued": "web2"}.items():
         expect(page.locator(f".grid .{state}")).to_have_text(name)

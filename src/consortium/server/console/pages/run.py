@@ -1,7 +1,7 @@
 """Running a capability: the form, its preview, and the submission."""
 
 import uuid
-from collections import Counter
+from collections import defaultdict
 from typing import Any
 
 from consortium.errors import AuthenticationError, ConsortiumError, FieldError
@@ -13,8 +13,6 @@ from consortium.server.console.routing import Reply, action, page
 from consortium.server.console.run_form import RunForm, field_name, filled_in, is_ticked
 from consortium.server.console.visit import Visit
 from consortium.server.jobs.stored import TARGET_SHOWN
-
-HOSTS_PREVIEWED = 12
 
 
 @page("/run")
@@ -83,7 +81,9 @@ async def _show(visit: Visit, form: RunForm) -> Reply:
             raise
         except ConsortiumError as refusal:
             error = error or refusal
-    hosts.sort(key=lambda host: host.would is Prospect.RUN)
+    prospects = defaultdict(list)
+    for host in sorted(hosts, key=lambda host: host.would is Prospect.RUN):
+        prospects[host.would, " ".join(host.reasons)].append(host.agent)
     field = await _field_at_fault(visit, form, error) if error else None
     # A form that was only just opened is incomplete, not wrong.
     untouched = visit.method == "GET" and isinstance(error, OptionError)
@@ -94,8 +94,8 @@ async def _show(visit: Visit, form: RunForm) -> Reply:
         errors={field: str(error).removeprefix(f"{form.capability.name}: ")}
         if error and not untouched
         else {},
-        hosts=hosts[:HOSTS_PREVIEWED],
-        prospects=Counter(host.would for host in hosts),
+        hosts=len(hosts),
+        prospects=prospects.items(),
         batches=max((host.batch or 0 for host in hosts), default=0),
         key=str(uuid.uuid4()),
         field_name=field_name,
