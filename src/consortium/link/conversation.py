@@ -13,7 +13,7 @@ from consortium.link.socket import MessageSocket
 from consortium.link.streams import IncomingStream, StreamShelf
 from consortium.protocol.channel import Inbox, Outbox
 from consortium.protocol.data import describe_error
-from consortium.protocol.limits import KIB, MAX_PAYLOAD, MAX_PIECE, MIB
+from consortium.protocol.limits import FIRST_WINDOW, KIB, MAX_PAYLOAD, MAX_PIECE, MAX_WINDOW, MIB
 from consortium.protocol.messages import Flow, Form, Item, Message, Piece
 from consortium.protocol.payload import Bytes, Payload, PayloadSource, as_payload
 from consortium.support.signals import Signal
@@ -22,6 +22,7 @@ from consortium.support.signals import Signal
 _BULK = 4 * KIB
 # A sender or reader that never has to wait still lets the loop run, after this much.
 _TURN = 64 * KIB
+_NEAR_CREDIT = 2 * MIB
 
 
 class Conversation:
@@ -74,8 +75,10 @@ class Conversation:
         self.transmit()
 
     def send_flow(self) -> None:
-        if self.socket:
-            self.socket.send(self.inbox.flow(self.number))
+        if socket := self.socket:
+            # What a short link has in flight only queues, ahead of other tasks' messages.
+            near = self.inbox.window > FIRST_WINDOW and not socket.is_far()
+            socket.send(self.inbox.flow(self.number, _NEAR_CREDIT if near else MAX_WINDOW))
 
     def transmit(self) -> None:
         outbox = self.outbox

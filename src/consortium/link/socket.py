@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import ssl
+import time
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
@@ -22,6 +23,8 @@ ERROR_HEADER = "Consortium-Error"
 # Of a heartbeat. On a slow link a ping waits too long behind a transfer to be answered in time,
 # so each end also says unasked that it is there.
 _PULSE_SHARE = 0.8
+_FAR_SECONDS = 0.015
+_TIMING = b"timing"
 _FULL_FRAME = 64 * KIB
 _LINGER_SECONDS = 0.02
 # The system takes a whole piece in one go, and a ping waits behind little more than that.
@@ -51,6 +54,8 @@ class MessageSocket(WSListener):
         self._loop = asyncio.get_running_loop()
         self._frame = FrameBuilder()
         self._flush_due = self._lingering = False
+        self._round_trip: float | None = None
+        self._timed_from = 0.0
         self._blocked: dict[Callable[[], None], None] = {}
 
     def on_open(self) -> None:
@@ -83,6 +88,13 @@ class MessageSocket(WSListener):
             frame = self._frame.take()
             if self.transport and not self.transport.underlying_transport.is_closing():
                 self.transport.send_reuse_external_bytearray(WSMsgType.BINARY, frame, HEADROOM)
+
+    def is_far(self) -> bool:
+        """Whether a round trip takes long, as far as is known. The first call starts timing one."""
+        if not self._timed_from and self.transport:
+            self._timed_from = time.perf_counter()
+            self.transport.send_ping(_TIMING)
+        return (self._round_trip or 0) > _FAR_SECONDS
 
     def when_writable(self, callback: Callable[[], None]) -> None:
         self._blocked[callback] = None
@@ -128,6 +140,8 @@ class MessageSocket(WSListener):
                 self._pong(frame.get_payload_as_bytes())
             elif frame.msg_type != WSMsgType.PONG:
                 raise ProtocolError("a message is malformed: it is not one whole binary frame")
+            elif frame.get_payload_as_bytes() == _TIMING:
+                self._round_trip = time.perf_counter() - self._timed_from
         except ProtocolError as error:
             self.close(str(error))
 

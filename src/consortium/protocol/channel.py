@@ -169,9 +169,11 @@ class Inbox:
         """Whether enough was read since the last `flow` that the sender should hear of it."""
         return self._freed >= FIRST_WINDOW // 2
 
-    def flow(self, number: int) -> Flow:
+    def flow(self, number: int, most: int = MAX_WINDOW) -> Flow:
+        """`most` bounds the credit below the window. It is at least `FIRST_WINDOW`."""
         self._freed = 0
-        return Flow(number, self.received, self.acked, self.window - self.buffered, self.window)
+        credit = min(self.window, most) - self.buffered
+        return Flow(number, self.received, self.acked, credit, self.window)
 
     def release(self) -> None:
         """Return the window's growth to the pool, once nothing more will arrive."""

@@ -7,10 +7,15 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
+# A commit's thread needs the interpreter a dozen times. At the usual 5 ms a turn, a loop that is
+# busy with a transfer would hold up every other task's commit for far longer than its sync.
+_SWITCH_SECONDS = 0.0002
+
 T = TypeVar("T")
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
+    sys.setswitchinterval(_SWITCH_SECONDS)
     with asyncio.Runner(loop_factory=_new_loop) as runner:
         task = runner.get_loop().create_task(main)
         while not task.done():
