@@ -1,5 +1,7 @@
 import json
 
+from tests.processes import wait_until
+
 
 def test_an_agent_from_invite_to_revocation(fleet):
     fleet.start_server()
@@ -20,3 +22,14 @@ def test_an_agent_from_invite_to_revocation(fleet):
 
     assert fleet.cli("agents", "revoke", "0777").returncode == 0
     assert fleet.cli("agents", "show", "0777").returncode == 2
+
+
+def test_a_pause_by_the_owner_shows(fleet):
+    agent, client = fleet.add_agent("web1"), fleet.client()
+    fleet.agent_cli("pause", "--data", agent.folder)
+    wait_until(lambda: client.get_agent("web1").paused)
+    for words in (["list"], ["show", "web1"]):
+        assert b"online, paused by its owner" in fleet.cli("agents", *words).stdout
+    assert [each.would for each in client.dry_run("web1", "ping")] == ["deny"]
+    fleet.agent_cli("resume", "--data", agent.folder)
+    wait_until(lambda: not client.get_agent("web1").paused)

@@ -6,12 +6,12 @@ import pytest
 from consortium.errors import AuthenticationError, ConflictError, InvalidRequestError, NotFoundError
 from consortium.protocol.invites import Invite
 from tests.processes import async_wait_until, wait_until
-from tests.server.rig import Rig
+from tests.server.access.office import Office
 
 
 @pytest.fixture
 async def rig():
-    async with Rig() as rig:
+    async with Office() as rig:
         yield rig
 
 
@@ -30,6 +30,35 @@ async def test_an_invite_has_exactly_its_uses_even_in_a_rush(rig, uses):
 async def test_an_expired_invite(rig):
     with pytest.raises(AuthenticationError, match=r"expired at .* `consortium invite`"):
         await rig.enrol("web", ttl=0)
+
+
+async def test_open_invites_are_listed_until_revoked(rig):
+    admin = rig.client
+    await admin.create_invite(ttl=0)
+    invite, other = await admin.create_invite(uses=3), await admin.create_invite()
+    await rig.enrol("web1", invite.token)
+    first, second = listed = await admin.list_invites()
+    assert {each.id: each.uses_left for each in listed} == {invite.id: 2, other.id: 1}
+    assert await admin.list_invites(limit=1) == [first]
+    assert await admin.list_invites(after=first.id) == [second]
+    for wrong in ("", "%", invite.id[:-1]):
+        with pytest.raises(NotFoundError):
+            await admin.revoke_invite(wrong)
+    await admin.revoke_invite(invite.id)
+    with pytest.raises(AuthenticationError, match="was revoked"):
+        await rig.enrol("web2", invite.token)
+    assert [each.id for each in await admin.list_invites()] == [other.id]
+    assert [each["invite"] for each in await rig.audit(action="invite.revoked")] == [invite.id]
+    assert await admin.get_agent("web1")
+
+
+async def test_invites_end_with_their_maker(rig):
+    user = await rig.user(rights=["enrol"])
+    invite = await user.create_invite()
+    await rig.client.remove_user(user.name)
+    assert await rig.client.list_invites() == []
+    with pytest.raises(AuthenticationError, match="was removed"):
+        await rig.enrol("web", invite.token)
 
 
 async def test_a_refused_enrolment_does_not_use_the_invite_up(rig):

@@ -52,7 +52,7 @@ class PolicyFile:
 
     def rules_for(self, handler: str) -> Rules:
         """Raises PolicyDeniedError unless `handler` may start now."""
-        if os.access(self._pause_path, os.F_OK):
+        if self.paused():
             raise PolicyDeniedError(
                 "The host's owner has paused this agent; `consortium-agent resume` ends the pause."
             )
@@ -64,6 +64,9 @@ class PolicyFile:
                 f"The host's owner can add it to 'allow' in {self._path}."
             )
         return self._rules[handler]
+
+    def paused(self) -> bool:
+        return os.access(self._pause_path, os.F_OK)
 
     def allowed(self) -> list[str]:
         """The handlers that the file allows, paused or not. None, if it has a problem."""

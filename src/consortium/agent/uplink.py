@@ -212,7 +212,8 @@ class Uplink:
         )
 
     def _status(self) -> Status:
-        return Status(self._runtime.policy.allowed(), self.accepting)
+        policy = self._runtime.policy
+        return Status(policy.allowed(), self.accepting, policy.paused())
 
     def _set_state(self, linked: bool, detail: str) -> None:
         if self._state != (linked, detail):

@@ -9,7 +9,7 @@ from consortium.cli.connect import connected
 from consortium.cli.options import PAIR, profile_option
 from consortium.cli.paging import after_option, limit_option, up_to
 from consortium.cli.results import data_lines
-from consortium.cli.tables import Coloured, ago, field_lines, local_time, print_list
+from consortium.cli.tables import Coloured, ago, field_lines, label_list, local_time, print_list
 from consortium.client import Agent, AsyncClient
 from consortium.support.command_line import DURATION, json_option, notice, print_json, say
 
@@ -66,7 +66,7 @@ async def show(client: AsyncClient, name: str, as_json: bool) -> None:
         "version": agent.version,
         "os": agent.os,
         "privileged": "yes" if agent.is_admin else "no",
-        "labels": _labels(agent),
+        "labels": label_list(agent.labels),
         "allows": ", ".join(agent.allowed),
     }
     facts = data_lines({"facts": agent.facts}) if agent.facts else []
@@ -116,7 +116,7 @@ def _print_agents(agents: Sequence[Agent], as_json: bool, *, filtered: bool = Fa
         agents,
         as_json,
         ("NAME", "STATUS", "LAST SEEN", "OS", "VERSION", "LABELS"),
-        lambda a: (a.name, _status(a), _last_seen(a), a.os, a.version, _labels(a)),
+        lambda a: (a.name, _status(a), _last_seen(a), a.os, a.version, label_list(a.labels)),
         if_empty="No such agents."
         if filtered
         else "No agents yet. `consortium invite` prints a token to enrol one.",
@@ -127,14 +127,13 @@ def _print_agents(agents: Sequence[Agent], as_json: bool, *, filtered: bool = Fa
 
 
 def _status(agent: Agent) -> Coloured:
-    return Coloured("online", "green") if agent.online else Coloured("offline", "red")
+    status, colour = ("online", "green") if agent.online else ("offline", "red")
+    if agent.paused:
+        return Coloured(f"{status}, paused by its owner", "yellow" if agent.online else colour)
+    return Coloured(status, colour)
 
 
 def _last_seen(agent: Agent) -> str:
     if agent.online:
         return "now"
     return ago(agent.last_seen) if agent.last_seen else "never"
-
-
-def _labels(agent: Agent) -> str:
-    return ",".join(f"{key}={value}" for key, value in sorted(agent.labels.items()))

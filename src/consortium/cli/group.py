@@ -17,6 +17,7 @@ COMMANDS = {
     "backup": ("local.backup", "Copy the server's data to a file, while it runs."),
     "restore": ("local.restore", "Make a server's folder from a backup."),
     "invite": ("cli.invite", "Print a token that lets a host enrol."),
+    "invites": ("cli.invites", "List and revoke the invites that are still good."),
     "agents": ("cli.agents", "List, label, wait for and revoke agents."),
     "ca": ("cli.ca", "Show or replace the certificate authority."),
     "capabilities": ("cli.capabilities", "List or reload capabilities, or start a new one."),

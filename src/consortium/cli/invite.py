@@ -34,5 +34,6 @@ async def command(
         return
     say(printable(invite.token))
     if sys.stdout.isatty():
-        notice(f"Valid until {local_time(invite.expires_at)}. On the host, run:")
+        until = local_time(invite.expires_at)
+        notice(f"Invite {invite.id} is valid until {until}. On the host, run:")
         notice("  consortium-agent enroll TOKEN && consortium-agent start")

@@ -181,6 +181,14 @@ class AsyncClient(Schedules, Administration):
     ) -> records.Invite:
         return await self._call(calls.CreateInvite(dict(labels or {}), uses, ttl, replace))
 
+    async def list_invites(
+        self, *, after: str | None = None, limit: int | None = None
+    ) -> list[records.OpenInvite]:
+        return await collect(self._connection, calls.ListInvites, "id", after, limit)
+
+    async def revoke_invite(self, invite_id: str) -> None:
+        await self._call(calls.RevokeInvite(invite_id))
+
     async def get_ca(self) -> records.Authorities:
         """The CA and, during a rotation, the old one with the agents that still depend on it."""
         return await self._call(calls.GetCa())

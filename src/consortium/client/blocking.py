@@ -114,6 +114,8 @@ class Client:
     label_agent = _blocking(AsyncClient.label_agent)
     revoke_agent = _blocking(AsyncClient.revoke_agent)
     create_invite = _blocking(AsyncClient.create_invite)
+    list_invites = _blocking(AsyncClient.list_invites)
+    revoke_invite = _blocking(AsyncClient.revoke_invite)
     get_ca = _blocking(AsyncClient.get_ca)
     rotate_ca = _blocking(AsyncClient.rotate_ca)
     retire_ca = _blocking(AsyncClient.retire_ca)

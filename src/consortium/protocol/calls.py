@@ -265,6 +265,16 @@ class CreateInvite(Call[records.Invite]):
     replace: Text | None = None
 
 
+class ListInvites(Call[list[records.OpenInvite]]):
+    after: Text | None = None
+    limit: PageSize = DEFAULT_PAGE
+
+
+class RevokeInvite(Call[None]):
+    removes = True
+    invite_id: Text
+
+
 class GetCa(Call[records.Authorities]):
     pass
 

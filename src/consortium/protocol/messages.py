@@ -149,6 +149,8 @@ class Status(Wire, tag=9):
     allowed: Words
     accepting: bool
     """False while the agent drains before it stops."""
+    paused: bool = False
+    """By the host's owner. It still takes launches, and denies each."""
 
 
 class Hello(Wire, tag=10):

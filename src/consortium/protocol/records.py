@@ -144,6 +144,8 @@ class Agent(Struct):
     facts: dict[str, Any]
     allowed: list[str]
     """The handlers that the host's policy allows, as the host last reported."""
+    paused: bool
+    """Whether the host's owner has paused it, so that it denies every new task."""
     enrolled_at: datetime
     conflict: str | None
     """Set when two machines use this agent's identity."""
@@ -177,10 +179,22 @@ class Capability(Struct):
 
 
 class Invite(Struct):
+    id: str
     token: str
     expires_at: datetime
     uses: int
     labels: dict[str, str]
+
+
+class OpenInvite(Struct):
+    """One that can still enrol a host."""
+
+    id: str
+    created_by: str
+    expires_at: datetime
+    uses_left: int
+    labels: dict[str, str]
+    replaces: str | None
 
 
 class CertificateAuthority(Struct):

@@ -118,7 +118,7 @@ class Server:
 
         addresses = [str(address) for address in advertised]
         invites = Invites(
-            database, authority, resources.roster, addresses, tasks.dispatcher.dismiss
+            database, authority, resources.roster, directory, addresses, tasks.dispatcher.dismiss
         )
         hosts = [each.host for each in (ports.from_elsewhere(self.api_address), *advertised)]
         self._token = await directory.admin_token(self._kept_token())

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from consortium.errors import PermissionDeniedError
+from consortium.errors import ConflictError, PermissionDeniedError
 from consortium.protocol import calls
 from consortium.protocol.access import ApprovalRule
 from consortium.testing import Limits
@@ -26,6 +26,55 @@ async def test_a_queued_task_needs_its_grant_when_its_turn_comes():
         release.set()
         assert "may no longer run" in ended(await user.wait(task.id), "denied").message
         assert await office.audit(action="task.launched", actor=user.name) == []
+
+
+async def test_a_queued_task_waits_for_a_rule_that_has_come_to_cover_it():
+    async with Office(limits=Limits(running_per_agent=1)) as office:
+        release, wait = held()
+        blocker = await office.start(wait, forever)
+        user = await office.user(role="operator")
+        task, behind = await user.submit(HOST, "ping"), await user.submit(HOST, "facts")
+        await office.require_approval("ping")
+        release.set()
+        await office.client.wait(blocker.id)
+        ended(await user.wait(behind.id), "succeeded")
+        await office.restart_server()
+        await office.held(task)
+        await office.client.approve(task.id)
+        ended(await user.wait(task.id), "succeeded")
+        records = await office.audit(task_id=task.id)
+        actions = ["submitted", "held", "approved", "launched", "ended"]
+        assert [each["action"] for each in records] == [f"task.{each}" for each in actions]
+
+
+async def test_a_later_batch_waits_once_a_label_brings_it_under_a_rule():
+    async with Office() as office:
+        await office.enrol("absent")
+        await office.require_approval("ping", target="env=prod")
+        user = await office.user(role="operator")
+        job = await user.submit_job("*", "ping", batch=1, queue_for=60)
+        first, second = await user.job_tasks(job.id)
+        await office.client.label_agent(HOST, {"env": "prod"})
+        await user.cancel(first.id)
+
+        async def waiting():
+            return (await user.get_job(job.id)).approvals
+
+        assert [each.agents for each in await async_wait_until(waiting)] == [[HOST]]
+        await office.client.approve_job(job.id)
+        assert ended(await user.wait(second.id), "succeeded").approval.approved_by == "admin"
+
+
+async def test_a_removed_users_name_is_never_given_out_again():
+    async with Office() as office:
+        admin, user = office.client, await office.user(grant("run", "ping"))
+        await admin.remove_user(user.name)
+        await admin.remove_role(f"role-of-{user.name}")
+        for name in (user.name, user.name.upper()):
+            with pytest.raises(ConflictError, match="removed user's"):
+                await admin.add_user(name, "viewer")
+            await office.restart_server()
+        assert [each.name for each in await admin.list_users()] == ["admin"]
 
 
 @pytest.mark.parametrize("how", ["wait", "watch"])

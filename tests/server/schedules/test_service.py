@@ -136,10 +136,10 @@ async def test_the_owners_present_rights_and_approval_rules(calendar):
     job = await admin.wait_job(held.job_id)
     assert (job.state, job.submitted_by) == ("succeeded", "ann")
     await admin.remove_user("ann")
-    async with await calendar.user("ann", "operator") as namesake:
+    async with await calendar.user("bob", "operator") as other:
         assert "was removed" in (await calendar.go_to(2.5)).message
         with pytest.raises(PermissionDeniedError):
-            await namesake.pause_schedule("hourly")
+            await other.pause_schedule("hourly")
 
 
 async def test_a_secret_is_sealed_and_still_arrives(calendar):

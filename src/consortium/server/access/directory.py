@@ -34,6 +34,7 @@ class Directory:
         self.users: dict[str, Caller] = {}
         self.roles: dict[str, Powers] = dict(STOCK)
         self.rules: dict[str, tuple[ApprovalRule, Target]] = {}
+        self._removed_names: set[str] = set()
         self._database = database
         self._commit = database.writer.commit
         self._one_at_a_time = asyncio.Lock()
@@ -46,8 +47,11 @@ class Directory:
             rule = _unpack(row.definition, type=ApprovalRule)
             self.rules[row.name] = rule, Target(rule.target)
         for row in await rows(select(schema.users)):
-            role = self.roles[row.role]
-            self.users[row.name] = Caller(row.name, role, row.created_at, row.password_hash)
+            if row.removed_at is None:
+                role = self.roles[row.role]
+                self.users[row.name] = Caller(row.name, role, row.created_at, row.password_hash)
+            else:
+                self._removed_names.add(row.name.lower())
         await self.tokens.load(self.users)
 
     def caller(self, name: str) -> Caller:
@@ -76,6 +80,11 @@ class Directory:
         async with self._one_at_a_time:
             if call.name.lower() in {name.lower() for name in self.users}:
                 raise ConflictError(f"There already is a user named {call.name!r}.")
+            if call.name.lower() in self._removed_names:
+                raise ConflictError(
+                    f"The name {call.name!r} was a removed user's, and still stands for them in "
+                    "tasks and in the audit log. Choose another."
+                )
             return await self._add_user(caller.name, call.name, call.role, call.ttl)
 
     async def set_user_role(self, caller: Caller, call: calls.SetUserRole) -> User:
@@ -92,10 +101,11 @@ class Directory:
         async with self._one_at_a_time:
             user, writer = self._not_the_admin(name), self._database.writer
             del self.users[name]
+            self._removed_names.add(name.lower())
             user.role = POWERLESS
             for session in self.tokens.of(name):
                 self.tokens.revoke(caller.name, session)
-            writer.write(statements.DELETE_USER, {"where": name})
+            writer.write(statements.REMOVE_USER, {"where": name, "removed_at": time.time()})
             writer.write(*audit.entry(caller.name, "user.removed", user=name))
             await writer.synced()
 
@@ -187,4 +197,4 @@ class Directory:
 
 def _saved(user: Caller) -> Change:
     row = {"name": user.name, "role": user.role.name, "created_at": user.created_at}
-    return statements.SAVE_USER, row | {"password_hash": user.password_hash}
+    return statements.SAVE_USER, row | {"password_hash": user.password_hash, "removed_at": None}

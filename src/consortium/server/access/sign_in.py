@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import time
 import unicodedata
+from collections import Counter
 from contextlib import suppress
 
 from consortium.errors import (
@@ -26,6 +27,8 @@ from consortium.server.store.writer import Writer
 SESSION_SECONDS = 12 * 3600
 LINK_SECONDS = 600
 MAX_LINKS = 1000
+LINKS_PER_USER = 100
+"""In the life of a link. Each is an audit record, which any token can ask for."""
 MIN_PASSWORD = 12
 MAX_WAITING = 20
 """Passwords that wait to be hashed. One hash takes 64 MiB, so they go one at a time."""
@@ -37,12 +40,14 @@ class SignIns:
         self._tokens = directory.tokens
         self._writer = writer
         self._links: dict[str, tuple[Session, float]] = {}
+        self._links_made: Counter[str] = Counter()
         self._bad_links = Throttle("sign-ins")
         self._guesses = Throttle("sign-ins")
         self._hashing = asyncio.Lock()
         self._waiting = 0
 
     async def create_link(self, session: Session, _: calls.CreateSignInLink) -> SignInLink:
+        self._count_link(session.caller.name)
         code, expires_at = secrets.token_urlsafe(32), time.time() + LINK_SECONDS
         await self._writer.commit(
             audit.entry(session.caller.name, "sign_in.link_created", token=session.id)
@@ -118,6 +123,16 @@ class SignIns:
             == stored
             == self._directory.caller(name).password_hash
         )
+
+    def _count_link(self, user: str) -> None:
+        if user not in self._links_made:
+            asyncio.get_running_loop().call_later(LINK_SECONDS, self._links_made.pop, user)
+        if self._links_made[user] >= LINKS_PER_USER:
+            minutes = LINK_SECONDS // 60
+            raise LimitError(
+                f"A user gets {LINKS_PER_USER} sign-in links in {minutes} minutes. Try again later."
+            )
+        self._links_made[user] += 1
 
     def _count_guess(self, key: str) -> None:
         """Before the check, since a limit on failures alone would still let a right guess in."""

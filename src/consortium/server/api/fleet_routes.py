@@ -66,6 +66,20 @@ async def create_invite(request: Http, data: JSONBody[NewInvite]) -> records.Inv
     return await perform(request, calls.CreateInvite, **msgspec.structs.asdict(data))
 
 
+@get("/invites")
+async def list_invites(
+    request: Http, after: FromQuery[str | None] = None, limit: FromQuery[int] = calls.DEFAULT_PAGE
+) -> list[records.OpenInvite]:
+    """Those that can still enrol a host, by id. For the next page, pass the last id as `after`."""
+    return await perform(request, calls.ListInvites, after=after, limit=limit)
+
+
+@delete("/invites/{invite_id:str}")
+async def revoke_invite(request: Http, invite_id: FromPath[str]) -> None:
+    """The hosts that it has enrolled stay."""
+    await perform(request, calls.RevokeInvite, invite_id=invite_id)
+
+
 @get("/ca")
 async def get_ca(request: Http) -> records.Authorities:
     """The CA and, during a rotation, the old one with the agents that still depend on it."""

@@ -117,7 +117,12 @@ class Api:
                 calls.RevokeToken: users.revoke_token,
             },
             Right.LABEL: {calls.LabelAgent: agents.label},
-            Right.ENROL: {calls.CreateInvite: invites.create, calls.RevokeAgent: agents.revoke},
+            Right.ENROL: {
+                calls.CreateInvite: invites.create,
+                calls.ListInvites: invites.select,
+                calls.RevokeInvite: invites.revoke,
+                calls.RevokeAgent: agents.revoke,
+            },
             Right.AUDIT: {
                 calls.ReadAudit: lambda _, call: audit.read_lines(resources.database, call),
             },
@@ -146,6 +151,7 @@ class Api:
             *by_need[Right.LABEL],
             *by_need[Right.ADMINISTER],
             calls.ApproveJob,
+            calls.RevokeInvite,
             calls.SetPassword,
             calls.DeleteArtifact,
         }

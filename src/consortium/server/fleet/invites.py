@@ -1,4 +1,4 @@
-"""Making invites, and trading one for a place on the roster."""
+"""Making and revoking invites, and trading one for a place on the roster."""
 
 import asyncio
 import secrets
@@ -7,13 +7,14 @@ import uuid
 from collections.abc import Callable, Sequence
 
 import msgspec
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from consortium.errors import (
     AuthenticationError,
     ConflictError,
     ConsortiumError,
     InvalidRequestError,
+    NotFoundError,
 )
 from consortium.protocol import calls, records
 from consortium.protocol.invites import Invite
@@ -21,6 +22,7 @@ from consortium.protocol.messages import Enrol, Enrolled
 from consortium.server.access import audit
 from consortium.server.access.authority import Authority, Credential
 from consortium.server.access.caller import Caller
+from consortium.server.access.directory import Directory
 from consortium.server.access.throttle import Throttle
 from consortium.server.access.tokens import hash_secret
 from consortium.server.fleet.names import check_labels, check_name
@@ -30,6 +32,8 @@ from consortium.server.store.database import Database
 from consortium.server.store.times import moment
 
 _ASK_AGAIN = "Get a new one from `consortium invite`."
+_ID_LENGTH = 12
+_ID = func.substr(schema.invites.c.secret_hash, 1, _ID_LENGTH)
 
 
 class Invites:
@@ -38,6 +42,7 @@ class Invites:
         database: Database,
         authority: Authority,
         roster: Roster,
+        directory: Directory,
         addresses: Sequence[str],
         dismiss: Callable[[Member], None],
     ) -> None:
@@ -45,6 +50,7 @@ class Invites:
         self._database = database
         self._authority = authority
         self._roster = roster
+        self._directory = directory
         self._addresses = tuple(addresses)
         self._dismiss = dismiss
         self._one_at_a_time = asyncio.Lock()
@@ -73,7 +79,38 @@ class Invites:
             ),
         )
         token = Invite(self._addresses, self._authority.ca_fingerprint, secret, replaced).encode()
-        return records.Invite(token, moment(expires_at), call.uses, call.labels)
+        return records.Invite(_short(secret), token, moment(expires_at), call.uses, call.labels)
+
+    async def select(self, _: Caller, call: calls.ListInvites) -> list[records.OpenInvite]:
+        invites, users = schema.invites.c, schema.users.c
+        query = select(_ID.label("id"), schema.invites).where(
+            invites.uses_left > 0,
+            invites.expires_at >= time.time(),
+            invites.created_by.in_(select(users.name).where(users.removed_at.is_(None))),
+            (call.after or "") < _ID,
+        )
+        return [
+            records.OpenInvite(
+                row.id,
+                row.created_by,
+                moment(row.expires_at),
+                row.uses_left,
+                msgspec.msgpack.decode(row.labels),
+                row.replaces,
+            )
+            for row in await self._database.rows(query.order_by(_ID).limit(call.limit))
+        ]
+
+    async def revoke(self, caller: Caller, call: calls.RevokeInvite) -> None:
+        invite_id, writer = call.invite_id.strip().lower(), self._database.writer
+        query = select(schema.invites.c.secret_hash).where(invite_id == _ID)
+        async with self._one_at_a_time:
+            if not (rows := await self._database.rows(query)):
+                # It is not quoted: what was given may be the invite itself.
+                raise NotFoundError("No invite has that id. See `consortium invites list`.")
+            writer.write(statements.DELETE_INVITE, {"where": rows[0].secret_hash})
+            writer.write(*audit.entry(caller.name, "invite.revoked", invite=invite_id))
+            await writer.synced()
 
     async def redeem(self, request: Enrol, address: str) -> Enrolled:
         try:
@@ -91,8 +128,12 @@ class Invites:
         table, secret_hash = schema.invites, hash_secret(request.secret)
         rows = await self._database.rows(select(table).where(table.c.secret_hash == secret_hash))
         if not rows:
-            raise AuthenticationError(f"This server does not know the invite. {_ASK_AGAIN}")
+            raise AuthenticationError(
+                f"This server does not know the invite, or it was revoked. {_ASK_AGAIN}"
+            )
         invite = rows[0]
+        if invite.created_by not in self._directory.users:
+            raise AuthenticationError(f"The user who made the invite was removed. {_ASK_AGAIN}")
         if invite.expires_at < time.time():
             when = f"{moment(invite.expires_at):%Y-%m-%d %H:%M:%S} UTC"
             raise AuthenticationError(f"The invite expired at {when}. {_ASK_AGAIN}")
@@ -138,5 +179,5 @@ class Invites:
 
 
 def _short(secret: str) -> str:
-    """Ties an enrolment to its invite in the audit log, and gives nothing away."""
-    return hash_secret(secret)[:12]
+    """An invite's id, which gives nothing away."""
+    return hash_secret(secret)[:_ID_LENGTH]

@@ -35,6 +35,7 @@ class Report(msgspec.Struct):
     is_admin: bool = False
     facts: dict[str, Any] = {}
     allowed: list[str] = []
+    paused: bool = False
     launches_before: int = 0
     """The last launch from before this `instance` first connected. It is sent none up to there."""
 
@@ -71,6 +72,7 @@ class Member:
             labels=dict(self.labels),
             facts=copy.copy(report.facts),
             allowed=list(report.allowed),
+            paused=report.paused,
             enrolled_at=moment(self.enrolled_at),
             conflict=conflict[1] if conflict and recent else None,
             certified_until=moment(self.certified_until),

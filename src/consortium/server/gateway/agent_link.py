@@ -169,7 +169,7 @@ class AgentLink(MessageSocket):
             Status: self._on_status,
             Renewed: lambda reply: self._renewals.on_renewed(self, reply),
         }
-        report.allowed = hello.status.allowed
+        report.allowed, report.paused = hello.status.allowed, hello.status.paused
         same_process = member.report.instance == hello.instance
         report.launches_before = (
             member.report.launches_before if same_process else member.last_launch
@@ -191,7 +191,8 @@ class AgentLink(MessageSocket):
             line.on_flow(flow)
 
     def _on_status(self, status: Status) -> None:
-        self._lane.member.report.allowed = status.allowed
+        report = self._lane.member.report
+        report.allowed, report.paused = status.allowed, status.paused
         self._roster.see(self._lane.member, online=True)
         self._lane.set_accepting(status.accepting)
 

@@ -8,7 +8,7 @@ from consortium.server.catalogue import BUILT_IN, Offering
 from consortium.server.fleet.roster import Member, Roster
 from consortium.server.jobs import batches
 from consortium.server.jobs.run import paced
-from consortium.server.tasks import permissions
+from consortium.server.tasks import approval, permissions
 from consortium.server.tasks.outcomes import platform_refusal
 from consortium.server.tasks.resources import Resources
 from consortium.server.tasks.stored import Request
@@ -52,13 +52,15 @@ def _obstacles(
     reported = bool(member.report.instance)
     if reported and (why := platform_refusal(offering.cls, member)):
         found.append((Prospect.DENY, why))
+    if member.report.paused:
+        found.append((Prospect.DENY, "The host's owner has paused it."))
     unlisted = reported and name not in member.report.allowed
     keeps_its_handler = offering.launches_as_submitted or offering.origin == BUILT_IN
     if unlisted and keeps_its_handler:
         found.append((Prospect.DENY, f"The host's policy does not allow {name}."))
     if not member.online and not request.queue_for:
         found.append((Prospect.EXPIRE, "It is offline."))
-    if rule := resources.directory.rule_for(caller, (offering.name, name), member):
+    if rule := approval.rule_for(resources, caller.name, offering, member):
         found.append((Prospect.AWAIT_APPROVAL, f"The rule {rule} asks for approval."))
     if not member.online and request.queue_for:
         found.append((Prospect.QUEUE, "It is offline."))

@@ -70,7 +70,7 @@ async def _is_unfinished(jobs: Jobs, job_id: str | None) -> bool:
 
 async def _start(resources: Resources, jobs: Jobs, definition: Definition, key: str) -> str:
     owner, request = resources.directory.users.get(definition.owner), definition.request
-    if owner is None or owner.created_at != definition.owner_since:
+    if owner is None:
         raise PermissionDeniedError(f"Its owner, {definition.owner}, was removed.")
     arguments = request.arguments
     if definition.sealed_arguments:

@@ -93,7 +93,7 @@ class Schedules:
             each
             for each in self._all.values()
             if call.owner in (None, each.definition.owner)
-            and (everything or _owns(caller, each.definition))
+            and (everything or each.definition.owner == caller.name)
         )
         chosen = page(visible, lambda each: each.definition.name, call.after, call.limit)
         return await self._with_job_states([each.record() for each in chosen])
@@ -141,7 +141,6 @@ class Schedules:
             key=job.key,
             name=call.name,
             owner=caller.name,
-            owner_since=caller.created_at,
             cron=timetable.cron,
             time_zone=timetable.zone.key,
             capability=offering.name,
@@ -156,7 +155,7 @@ class Schedules:
     def _managed(self, caller: Caller, name: str) -> StoredSchedule:
         if (schedule := self._all.get(name)) is None:
             raise NotFoundError(f"No schedule is named {name!r}. See `consortium schedules list`.")
-        if not _owns(caller, schedule.definition):
+        if schedule.definition.owner != caller.name:
             permissions.require_right(caller, Right.ADMINISTER)
         return schedule
 
@@ -167,7 +166,3 @@ class Schedules:
             if record.last and (state := states.get(record.last.job_id or "")):
                 record.last = replace(record.last, job_state=state)
         return records
-
-
-def _owns(caller: Caller, definition: Definition) -> bool:
-    return (caller.name, caller.created_at) == (definition.owner, definition.owner_since)

@@ -22,8 +22,6 @@ class Definition(Struct, frozen=True):
     key: str | None
     name: str
     owner: str
-    owner_since: float
-    """Tells the owner from a later user of the same name."""
     cron: str
     time_zone: str
     capability: str

@@ -54,6 +54,7 @@ users = Table(
     Column("role", Text, nullable=False),
     Column("created_at", Double, nullable=False),
     Column("password_hash", Text),
+    Column("removed_at", Double),  # The row stays, so that its name is never given out again.
 )
 
 tokens = Table(

@@ -53,10 +53,11 @@ SAVE_USER = _save(users, "role")
 SET_PASSWORD = _update(users, "password_hash")
 ADD_TOKEN = _insert(tokens)
 DELETE_TOKEN = _delete(tokens, "id")
-DELETE_USER = _delete(users, "name")
+REMOVE_USER = _update(users, "removed_at", clear=("password_hash",))
 
 ADD_INVITE = _insert(invites)
 USE_INVITE = _update(invites, "uses_left")
+DELETE_INVITE = _delete(invites, "secret_hash")
 
 REVOKE_AGENT = _update(agents, "revoked_at")
 ADD_AGENT = _insert(agents)

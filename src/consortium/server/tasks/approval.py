@@ -13,8 +13,11 @@ from consortium.protocol.data import decode_data, mask
 from consortium.protocol.states import TaskState
 from consortium.server.access import audit
 from consortium.server.access.caller import Caller
+from consortium.server.catalogue import Offering
+from consortium.server.fleet.roster import Member
 from consortium.server.store import statements
 from consortium.server.tasks import permissions
+from consortium.server.tasks.resources import Resources
 from consortium.server.tasks.stored import Consent, pack
 
 if TYPE_CHECKING:
@@ -36,12 +39,24 @@ def shown(run: "TaskRun", message: Message) -> records.LaunchMessage:
     )
 
 
-def ask_first(run: "TaskRun", rule: str) -> Consent:
+def rule_for(resources: Resources, user: str, offering: Offering, member: Member) -> str | None:
+    """The rule that makes such a task wait, by the rules, roles and labels of now."""
+    directory, names = resources.directory, (offering.name, offering.cls.name, offering.lookup)
+    return directory.rule_for(directory.caller(user), names, member)
+
+
+def ask_first(run: "TaskRun", rule: str, *, has_input: bool = False) -> Consent:
     cls = run.offering.cls
     submitted = cls.name, run.arguments, b"", None
-    interactive = bool(cls.takes_input(decode_data(run.arguments)))
+    interactive = has_input or bool(cls.takes_input(decode_data(run.arguments)))
     approval = records.Approval(rule, 1, shown(run, submitted), interactive)
     return Consent(approval, run.seal(_digest(submitted)), time.time())
+
+
+def ask_late(run: "TaskRun", rule: str, *, has_input: bool) -> None:
+    """The rule has come to cover the task while it waited for its turn."""
+    asked = ask_first(run, rule, has_input=has_input)
+    _store(run, asked, TaskState.AWAITING_APPROVAL, audit.SERVER, "task.held")
 
 
 def covers(run: "TaskRun", consent: Consent, message: Message) -> bool:

@@ -243,8 +243,14 @@ class TaskRun:
     def start(self) -> None:
         """It is this task's turn."""
         self.lane.waiting.pop(self, None)
-        self.lane.active.add(self)
         self._set_timer(None)
+        if self.launch is None and self.consent is None:
+            user, member = self.heading.submitted_by, self.lane.member
+            if rule := approval.rule_for(self.resources, user, self.offering, member):
+                self.lane.held.add(self)
+                approval.ask_late(self, rule, has_input=self._input is not None)
+                return
+        self.lane.active.add(self)
         if (timeout := self.request.timeout) is not None and self.stop is None:
             spent = max(time.time() - (self.heading.started_at or time.time()), 0)
             self._set_timer(timeout - spent, self.request_stop, TaskState.TIMED_OUT)

@@ -135,9 +135,9 @@ class Submissions:
 
     def _row(self, caller: Caller, run: TaskRun, key: str | None) -> Values:
         heading, offering, lane = run.heading, run.offering, run.lane
-        directory = self._resources.directory
-        names = offering.name, offering.cls.name, offering.lookup
-        if directory.rules and (rule := directory.rule_for(caller, names, lane.member)):
+        if self._resources.directory.rules and (
+            rule := approval.rule_for(self._resources, caller.name, offering, lane.member)
+        ):
             run.consent = approval.ask_first(run, rule)
             heading.state = TaskState.AWAITING_APPROVAL
         return {

@@ -200,5 +200,6 @@ def upgrade() -> None:
         sa.Column("role", sa.Text(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("password_hash", sa.Text(), nullable=True),
+        sa.Column("removed_at", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("name"),
     )
