@@ -133,7 +133,7 @@ async def scene(shared, caplog):
         pytest.param(pack([wire.Close(1)]), "malformed", id="a server's message"),
         pytest.param(pack([message(-1, 1)]), "malformed", id="a negative number"),
         pytest.param(pack([["x" * MIB]]), "malformed", id="a long tag"),
-        pytest.param(b"\x91\x94\x09\x90\xc3" + DEEP, "too deeply", id="too deep"),
+        pytest.param(b"\x91\x95\x09\x90\xc3\xc2" + DEEP, "too deeply", id="too deep"),
         pytest.param(pack([message(1, 1, b"", bytes(MAX_PIECE + 1))]), "length", id="large piece"),
         pytest.param(pack([hello()]), "Hello message came out of turn", id="a second hello"),
     ],

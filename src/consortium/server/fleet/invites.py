@@ -33,7 +33,6 @@ from consortium.server.store.times import moment
 
 _ASK_AGAIN = "Get a new one from `consortium invite`."
 _ID_LENGTH = 12
-_ID = func.substr(schema.invites.c.secret_hash, 1, _ID_LENGTH)
 
 
 class Invites:
@@ -83,11 +82,12 @@ class Invites:
 
     async def select(self, _: Caller, call: calls.ListInvites) -> list[records.OpenInvite]:
         invites, users = schema.invites.c, schema.users.c
-        query = select(_ID.label("id"), schema.invites).where(
+        key = func.substr(invites.secret_hash, 1, _ID_LENGTH).label("id")
+        query = select(key, schema.invites).where(
             invites.uses_left > 0,
             invites.expires_at >= time.time(),
             invites.created_by.in_(select(users.name).where(users.removed_at.is_(None))),
-            (call.after or "") < _ID,
+            key > (call.after or ""),
         )
         return [
             records.OpenInvite(
@@ -98,12 +98,13 @@ class Invites:
                 msgspec.msgpack.decode(row.labels),
                 row.replaces,
             )
-            for row in await self._database.rows(query.order_by(_ID).limit(call.limit))
+            for row in await self._database.rows(query.order_by(key).limit(call.limit))
         ]
 
     async def revoke(self, caller: Caller, call: calls.RevokeInvite) -> None:
         invite_id, writer = call.invite_id.strip().lower(), self._database.writer
-        query = select(schema.invites.c.secret_hash).where(invite_id == _ID)
+        hashes = schema.invites.c.secret_hash
+        query = select(hashes).where(func.substr(hashes, 1, _ID_LENGTH) == invite_id)
         async with self._one_at_a_time:
             if not (rows := await self._database.rows(query)):
                 # It is not quoted: what was given may be the invite itself.
