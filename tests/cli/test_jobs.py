@@ -138,6 +138,28 @@ def test_an_approver_sees_the_message_and_the_hosts(site, tmp_path):
     assert admin.wait_job(bad.id, PATIENCE).counts == {"denied": 4}
 
 
+def test_a_submitter_hears_that_a_later_batch_has_come_to_need_approval(fleet):
+    fleet.add_agent("a", allow=["exec"])
+    fleet.add_agent("b", allow=["exec"])
+    admin, go = fleet.client(), fleet.folder / "go"
+    wait = f"until [ -e {go} ]; do sleep 0.02; done"
+    process = fleet.spawn("consortium", "exec", "-n", "*", "--batch", "1", "--", wait)
+    wait_until(lambda: admin.list_tasks(state="running"))
+    admin.save_approval_rule(ApprovalRule("all", ["exec"]))
+    go.touch()
+    (held,) = wait_until(lambda: admin.list_tasks(state="awaiting_approval"))
+    told = b""
+
+    def heard():
+        nonlocal told
+        told += process.stderr.read() or b""
+        return b"awaits approval" in told
+
+    os.set_blocking(process.stderr.fileno(), False)
+    wait_until(heard)
+    assert (held.agent, held.started_at) == ("b", None)
+
+
 def test_an_upload_to_many_is_bounded(site, tmp_path):
     (tmp_path / "file").write_text("x")
     done = site.cli("cp", "--json", "--parallel=1", tmp_path / "file", f"w1,w2:{tmp_path}/copy")

@@ -16,12 +16,13 @@ def announce(tasks: Iterable[Task]) -> None:
             )
 
 
-async def announce_if_held_again(client: AsyncClient, task: Task, update: Update) -> Task:
+async def announce_if_held_anew(client: AsyncClient, task: Task, update: Update) -> Task:
     """Returns the task with the revision that was last announced."""
-    if task.approval is None or update.cursor.state is not TaskState.AWAITING_APPROVAL:
+    if update.cursor.state is not TaskState.AWAITING_APPROVAL:
         return task
     now = await client.get_task(task.id)
-    if now.approval is None or now.approval.revision == task.approval.revision:
+    announced = task.approval.revision if task.approval else None
+    if now.approval is None or now.approval.revision == announced:
         return task
     announce([now])
     return now

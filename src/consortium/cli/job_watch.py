@@ -9,7 +9,7 @@ import click
 from consortium.cli.folding import Folds, some_names
 from consortium.cli.results import tally
 from consortium.cli.tables import local_time
-from consortium.client import AsyncClient, Job, JobSummary, Output, Task, Update
+from consortium.client import AsyncClient, Job, JobState, JobSummary, Output, Task, Update
 from consortium.protocol.records import Cursor
 from consortium.support.command_line import notice
 from consortium.support.display import printable
@@ -35,7 +35,7 @@ class JobWatch:
         if job.skipped:
             notice(f"Skipped {len(job.skipped):,} offline or revoked: {', '.join(job.skipped)}")
         if job.approvals:
-            notice(f"Job {job.id} awaits approval: consortium jobs approve {job.id}")
+            self._ask_for_approval()
         elif always or rollout.batch or rollout.canary or (os.isatty(2) and job.total > 1):
             notice(f"Job {job.id} on {some_names(job.agents)}")
 
@@ -44,6 +44,9 @@ class JobWatch:
         ended = []
         every = _COUNT_SECONDS if self.on_counts else None
         async for update in self._client.watch_job(self.job.id, every=every):
+            waits = update.job.state is JobState.AWAITING_APPROVAL
+            if waits and self.latest.state is not JobState.AWAITING_APPROVAL:
+                self._ask_for_approval()
             self.latest = update.job
             for task in update.ended:
                 self.folds.add(task)
@@ -62,6 +65,9 @@ class JobWatch:
             lines.append(f"Stopped: {printable(self.latest.message)}")
         if lines:
             click.echo("\n".join(lines), err=True)
+
+    def _ask_for_approval(self) -> None:
+        notice(f"Job {self.job.id} awaits approval: consortium jobs approve {self.job.id}")
 
     async def _replay(self, task: Task, on_update: "OnUpdate", output: bool) -> None:
         if output and any(artifact.name in _STREAMS for artifact in task.artifacts):

@@ -44,7 +44,8 @@ def outcome_lines(task: Task) -> list[str]:
 def tally(counts: Mapping[TaskState, int]) -> str:
     """Like `3 tasks: 2 succeeded, 1 failed`."""
     parts = [f"{counts[state]} {state_cell(state)}" for state in TaskState if counts.get(state)]
-    return f"{sum(counts.values())} tasks: {', '.join(parts)}"
+    total = sum(counts.values())
+    return f"{total} task{'s' * (total != 1)}: {', '.join(parts)}"
 
 
 def time_taken(task: TaskSummary) -> str | None:

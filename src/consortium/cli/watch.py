@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
-from consortium.cli.awaiting import announce, announce_if_held_again
+from consortium.cli.awaiting import announce, announce_if_held_anew
 from consortium.client import AsyncClient, Job, Task, TaskState, Update
 from consortium.errors import ConsortiumError
 from consortium.protocol.limits import KIB, MIB
@@ -139,7 +139,7 @@ class Watch:
             task = await self._client.wait(task.id)
         else:
             async for update in self._client.watch(task.id, max_output=max_output):
-                task = await announce_if_held_again(self._client, task, update)
+                task = await announce_if_held_anew(self._client, task, update)
                 if pending := on_update(task, update):
                     await pending
                 task = update.task or task
