@@ -6,11 +6,13 @@ import ssl
 import time
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
+from urllib.parse import urlsplit
 
 import picows
 from picows import WSCloseCode, WSFrame, WSListener, WSMsgType, WSTransport
 
 from consortium.errors import ProtocolError, UnreachableError, error_from_code
+from consortium.link.tcp import dialled_socket
 from consortium.protocol.frames import HEADROOM, FrameBuilder, FrameDecoder
 from consortium.protocol.limits import KIB
 from consortium.protocol.messages import VERSION, VERSION_HEADER
@@ -206,16 +208,19 @@ async def dial(
     max_frame: int,
     headers: dict[str, str] | None = None,
     heartbeat: float = HEARTBEAT_SECONDS,
+    server_hostname: str | None = None,
     **options: Any,
 ) -> S:
     """Connect, or raise the server's own refusal or an UnreachableError that names the cause."""
     listener.heartbeat = heartbeat
     try:
-        async with asyncio.timeout(CONNECT_SECONDS):
+        async with dialled_socket(CONNECT_SECONDS) as connect:
             _, connected = await picows.ws_connect(
                 lambda: listener,
                 url,
                 ssl_context=context,
+                server_hostname=server_hostname or urlsplit(url).hostname,
+                socket_factory=connect,
                 extra_headers={VERSION_HEADER: str(VERSION), **(headers or {})},
                 max_frame_size=max_frame,
                 max_redirects=0,
