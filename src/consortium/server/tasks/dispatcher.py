@@ -16,6 +16,7 @@ from consortium.protocol.states import TaskState
 from consortium.server.catalogue import Offering
 from consortium.server.fleet.roster import Member
 from consortium.server.store import schema
+from consortium.server.tasks.homecoming import Homecoming
 from consortium.server.tasks.lane import Lane
 from consortium.server.tasks.late import collect_late, open_late_line
 from consortium.server.tasks.resources import Resources
@@ -37,13 +38,12 @@ class Dispatcher:
         self.ended: Counter[TaskState] = Counter()
         self.task_seconds = 0.0
         self._make_services = make_services
-        self._started_at = asyncio.get_running_loop().time()
+        self._homecoming = Homecoming(resources.limits.restart_grace)
         self._chores: set[asyncio.Task[None]] = set()
 
     def lane(self, member: Member) -> Lane:
         if (lane := self.lanes.get(member.id)) is None:
-            grace = self.resources.limits.restart_grace if member.was_online else 0
-            lane = self.lanes[member.id] = Lane(self.resources, member, self._started_at + grace)
+            lane = self.lanes[member.id] = Lane(self.resources, member, self._homecoming)
         return lane
 
     def new_run(

@@ -14,6 +14,7 @@ from consortium.protocol.messages import Close, Ending, Hello, Launch, OpenTask
 from consortium.protocol.states import TaskState
 from consortium.server.fleet.roster import Member
 from consortium.server.store import statements
+from consortium.server.tasks.homecoming import Homecoming
 from consortium.server.tasks.line import CapabilityLine
 from consortium.server.tasks.resources import Resources
 from consortium.support.durations import format_duration
@@ -38,7 +39,7 @@ class Passenger(Protocol):
 
 
 class Lane:
-    def __init__(self, resources: Resources, member: Member, grace_until: float) -> None:
+    def __init__(self, resources: Resources, member: Member, homecoming: Homecoming) -> None:
         self.member = member
         self.link: MessageSocket | None = None
         self.accepting = False
@@ -47,8 +48,8 @@ class Lane:
         """Those that wait for something other than the agent, such as an approval."""
         self.active: set[Passenger] = set()
         self.lines: dict[int, CapabilityLine] = {}
-        self.grace_until = grace_until
-        """On the loop's clock: till then a task waits for the agent without being asked to."""
+        self._homecoming = homecoming
+        self._drop_grace_until = 0.0
         self._resources = resources
         self._pool = WindowPool(LINK_WINDOWS, resources.windows)
         self._absence: asyncio.TimerHandle | None = None
@@ -56,6 +57,11 @@ class Lane:
     @property
     def is_free(self) -> bool:
         return self.accepting and len(self.active) < self._resources.limits.running_per_agent
+
+    @property
+    def grace_until(self) -> float:
+        """On the loop's clock: till then a task waits for the agent without being asked to."""
+        return max(self._drop_grace_until, self._homecoming.awaits_until(self.member))
 
     def advance(self) -> None:
         """Start the tasks whose turn it is, in the order they were submitted."""
@@ -96,6 +102,7 @@ class Lane:
     def connect(self, link: MessageSocket, hello: Hello) -> list[OpenTask]:
         """Bring every line into step with the agent. Returns the tasks that only the agent has."""
         self.link = link
+        self._homecoming.arrive(self.member)
         if self._absence:
             self._absence.cancel()
             self._absence = None
@@ -126,7 +133,7 @@ class Lane:
     def set_accepting(self, accepting: bool) -> None:
         if self.accepting and not accepting:
             now = asyncio.get_running_loop().time()
-            self.grace_until = now + self._resources.limits.drop_grace
+            self._drop_grace_until = now + self._resources.limits.drop_grace
         self.accepting = accepting
         for passenger in list(self.waiting):
             passenger.expire_unless_linked_by(None if accepting else self.grace_until)

@@ -269,12 +269,17 @@ class TaskRun:
             + queue_for
             - time.time(),
         )
+        return self._set_timer(left, self._expire, deadline)
+
+    def _expire(self, deadline: float) -> None:
+        if self.lane.grace_until > deadline:
+            return self.expire_unless_linked_by(self.lane.grace_until)
         name = self.heading.agent
-        if queue_for:
+        if queue_for := self.request.queue_for:
             reason = f"The agent {name} stayed offline for {format_duration(queue_for)}."
         else:
             reason = f"The agent {name} is offline. To wait for it, use --queue-for."
-        return self._set_timer(left, self.abandon, TaskState.EXPIRED, reason)
+        return self.abandon(TaskState.EXPIRED, reason)
 
     # Stopping.
 
