@@ -6,7 +6,6 @@ and the thread that syncs their journals.
 """
 
 import asyncio
-import gc
 import logging
 import sys
 from pathlib import Path
@@ -34,10 +33,10 @@ async def serve(parent, names, invite):
             write_policy(parent / name, [])
             group.create_task(AgentService(parent / name, handlers, journal_worker=worker).run())
 
+    # On its own host, an agent's collector would not walk a thousand other agents.
+    eventloop.collect_seldom()
     async with asyncio.timeout(LONGEST_LIFE_SECONDS), asyncio.TaskGroup() as group:
         await asyncio.gather(*(enrol_and_start() for _ in range(ENROLLING_AT_ONCE)))
-        # On its own host, an agent's collector would not walk a thousand other agents.
-        gc.freeze()
 
 
 if __name__ == "__main__":

@@ -67,7 +67,7 @@ def wait_for_all(node, crowds, count):
                 raise program.failure(f"exited {program.process.returncode}")
         if time.monotonic() > deadline:
             raise BenchmarkError(f"Not all {count} agents were online in {PATIENCE_SECONDS} s.")
-        time.sleep(0.1)
+        time.sleep(0.1 + count / 25_000)  # The metrics visit every agent.
 
 
 def start_crowds(cleanup, node, folder, count):
@@ -79,7 +79,7 @@ def start_crowds(cleanup, node, folder, count):
         token = client.create_invite(uses=count).token
     crowds = []
     for first in range(0, count, each):
-        command = [sys.executable, "-m", "benchmarks.crowd", folder, first]
+        command = [sys.executable, "-Xfaulthandler", "-m", "benchmarks.crowd", folder, first]
         command += [min(each, count - first), token]
         crowds.append(Background(cleanup, folder / f"agents-{first}.log", command, cwd=CHECKOUT))
     return crowds
@@ -96,14 +96,26 @@ def ping_all(node, count):
     return seconds
 
 
+@contextlib.contextmanager
+def phase(title):
+    click.echo(f"  {title}: ", err=True, nl=False)
+    started = time.perf_counter()
+    try:
+        yield
+    finally:
+        click.echo(f"{time.perf_counter() - started:.1f} s", err=True)
+
+
 def measure(cleanup, folder, agents_folder, count):
     node, figures = Node(cleanup, folder), {}
-    node.start()
-    crowds = start_crowds(cleanup, node, agents_folder, count)
-    wait_for_all(node, crowds, count)
+    with phase("Starting the server"):
+        node.start()
+    with phase("Enrolling and linking"):
+        crowds = start_crowds(cleanup, node, agents_folder, count)
+        wait_for_all(node, crowds, count)
 
     server, agents = cpu_seconds([node.program]), cpu_seconds(crowds)
-    with api_latencies(node) as times:
+    with phase(f"{PINGS} pings to all"), api_latencies(node) as times:
         figures["ping"] = statistics.median(ping_all(node, count) for _ in range(PINGS))
     figures["api_ping"] = max(times)
     figures["server_ping"] = (cpu_seconds([node.program]) - server) * 1000 / count / PINGS
@@ -111,16 +123,19 @@ def measure(cleanup, folder, agents_folder, count):
     memory = node.program.peak_mebibytes()
 
     started, agents = time.perf_counter(), cpu_seconds(crowds)
-    node.stop()
-    node.start()
+    with phase("Stopping the server"):
+        node.stop()
+    with phase("Starting it again"):
+        node.start()
     server = cpu_seconds([node.program])
-    with api_latencies(node) as times:
+    with phase("Waiting for all to return"), api_latencies(node) as times:
         wait_for_all(node, crowds, count)
     figures["back"] = time.perf_counter() - started
     figures["api_back"] = max(times)
     figures["server_back"] = (cpu_seconds([node.program]) - server) * 1000 / count
     figures["crowd_back"] = (cpu_seconds(crowds) - agents) * 1000 / count
-    ping_all(node, count)
+    with phase("One more ping to all"):
+        ping_all(node, count)
     figures["memory"] = max(memory, node.program.peak_mebibytes())
     figures["crowd_memory"] = sum(crowd.mebibytes("pss") for crowd in crowds)
     figures["log"] = len(node.program.log.read_bytes().splitlines())
@@ -139,7 +154,7 @@ def main(sizes, cache):
     results = {}
     try:
         for count in sizes:
-            click.echo(f"Enrolling and measuring {count:,} agents", err=True)
+            click.echo(f"{count:,} agents", err=True)
             with contextlib.ExitStack() as cleanup:
                 # Real hosts each have a disk. These would all queue for the server's.
                 memory = tempfile.TemporaryDirectory("", "consortium-fleet-", TMPFS)

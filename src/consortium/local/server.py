@@ -104,6 +104,7 @@ async def _serve(settings: ServerSettings) -> None:
     from consortium.server.app import Server
 
     async with Server(settings) as server:
+        eventloop.collect_seldom()
         log.info("The administrator's profile is %s.", server.profile_path)
         agents = len(server.resources.roster.by_id)
         if descriptors and descriptors < agents + _SPARE_DESCRIPTORS:

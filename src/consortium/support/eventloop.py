@@ -1,6 +1,7 @@
 """The event loop that the long-running programs use."""
 
 import asyncio
+import gc
 import signal
 import sys
 from collections.abc import Callable, Coroutine
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 # A commit's thread needs the interpreter a dozen times. At the usual 5 ms a turn, a loop that is
 # busy with a transfer would hold up every other task's commit for far longer than its sync.
 _SWITCH_SECONDS = 0.0002
+_ALLOCATIONS_PER_COLLECTION = 20_000
 
 T = TypeVar("T")
 
@@ -45,6 +47,12 @@ def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     # aiofastnet passes the class itself when a peer hangs up in the middle of a TLS handshake.
     if context.get("exception") is not ConnectionResetError:
         loop.default_exception_handler(context)
+
+
+def collect_seldom() -> None:
+    """For a process with many links, once it has started: each collection walks all of them."""
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 
 
 def on_stop_signal(callback: Callable[[], object]) -> None:
