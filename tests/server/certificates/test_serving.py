@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import time
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,8 @@ from consortium.protocol.frames import FrameDecoder
 from consortium.protocol.invites import Invite
 from consortium.protocol.messages import LINK_PATH, Refusal
 from consortium.server.access.authority import Authority
+from consortium.server.certificates.serving import Serving
+from consortium.server.settings import RENEWAL_SHARE, Certificates
 from consortium.support.tls import client_context
 from tests.processes import async_wait_until
 
@@ -103,3 +106,38 @@ async def test_a_retired_ca_is_refused_with_no_restart(served, tmp_path):
     assert "web4" in call("POST", "/ca/retire?force=true")[1]["stranded"]
     context = context_for(served, identity.folder / KEY_FILE)
     assert "CA that was retired" in await refusal_of_link(served, context)
+
+
+def certificate_at_start(keys, hosts=("fleet.test",), lifetimes=None):
+    Serving(Authority.open(keys, lifetimes), hosts, None)
+    return (keys / "server.pem").read_bytes()
+
+
+def test_a_restart_keeps_the_certificate_until_something_calls_for_a_new_one(tmp_path):
+    seen = [certificate_at_start(tmp_path)]
+
+    def is_new(**changes):
+        seen.append(certificate_at_start(tmp_path, **changes))
+        return seen[-1] != seen[-2]
+
+    assert not is_new()
+    assert is_new(hosts=["other.test"]) and is_new()
+    assert is_new(lifetimes=Certificates(server_lifetime=3600)) and is_new()
+    for change in (Authority.rotate, Authority.retire):
+        change(Authority.open(tmp_path))
+        assert is_new() and not is_new()
+    for damaged in (seen[-1][:400], seen[0]):
+        (tmp_path / "server.pem").write_bytes(damaged)
+        assert certificate_at_start(tmp_path) != damaged
+
+
+def test_a_kept_certificate_is_renewed_by_its_own_age(tmp_path, monkeypatch):
+    first, now = certificate_at_start(tmp_path), time.time()
+    due = Certificates().server_lifetime * RENEWAL_SHARE
+    monkeypatch.setattr(time, "time", lambda: now + due - 60)
+    serving = Serving(Authority.open(tmp_path), ["fleet.test"], None)
+    serving.renew_if_due()
+    assert (tmp_path / "server.pem").read_bytes() == first
+    monkeypatch.setattr(time, "time", lambda: now + due + 60)
+    serving.renew_if_due()
+    assert (tmp_path / "server.pem").read_bytes() != first

@@ -4,7 +4,7 @@ The keys folder holds:
 
     ca-key.pem   all that the CA is, in one file so that a crash cannot part it
     ca.pem       the certificate alone, for clients
-    server.pem   the server's key and certificate, made anew for each listener at each renewal
+    server.pem   the server's key and certificate, kept until it is due for renewal
 
 A rotation has the old CA sign the new one's key, and then forgets the old key. The server shows
 that *bridge* with its certificate, so a peer that knows either CA can verify it.
@@ -14,6 +14,7 @@ import hashlib
 import ipaddress
 import secrets
 import ssl
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from consortium.errors import ConsortiumError, InvalidRequestError
 from consortium.protocol import records
 from consortium.protocol.invites import fingerprint
-from consortium.server.settings import Certificates
+from consortium.server.settings import RENEWAL_SHARE, Certificates
 from consortium.support.files import explained, make_private_folder, write_private
 from consortium.support.keys import new_key, private_pem
 from consortium.support.tls import SERVER_NAME, listening_context
@@ -43,6 +44,7 @@ MAX_REQUEST_LENGTH = 8192
 _CA_KEY_FILE = "ca-key.pem"
 _CA_FILE = "ca.pem"
 _SERVER_FILE = "server.pem"
+_DAMAGE = (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm, x509.InvalidVersion)
 
 _Key = ec.EllipticCurvePrivateKey
 _Old = list[x509.Certificate]
@@ -114,21 +116,47 @@ class Authority:
         self.equip(context, hosts)
         return context
 
-    def equip(self, context: ssl.SSLContext, hosts: Sequence[str]) -> None:
-        """Give a server's context a new key and certificate, for the connections yet to come.
+    def equip(self, context: ssl.SSLContext, hosts: Sequence[str]) -> float:
+        """Give a server's context a certificate for new connections, and say when it was issued.
 
+        The last one serves while it is good, since a browser's exception is for that one alone.
         A context cannot forget a CA, so whoever admits an agent must look at `issuers` too.
         """
-        key = new_key()
-        names = dict.fromkeys(
-            _host_name(host) for host in (SERVER_NAME, "localhost", "127.0.0.1", "::1", *hosts)
-        )
-        purpose, lifetime = ExtendedKeyUsageOID.SERVER_AUTH, self.lifetimes.server_lifetime
-        leaf = self._issue(SERVER_NAME, key.public_key(), list(names), purpose, lifetime)
+        everywhere = (SERVER_NAME, "localhost", "127.0.0.1", "::1")
+        names = list(dict.fromkeys(map(_host_name, (*everywhere, *hosts))))
         path = self._folder / _SERVER_FILE
-        write_private(path, private_pem(key) + (leaf + self.chain_pem).encode())
+        if (issued_at := self._still_good_since(path, names)) is None:
+            key, issued_at = new_key(), time.time()
+            purpose, lifetime = ExtendedKeyUsageOID.SERVER_AUTH, self.lifetimes.server_lifetime
+            leaf = self._issue(SERVER_NAME, key.public_key(), names, purpose, lifetime)
+            write_private(path, private_pem(key) + (leaf + self.chain_pem).encode())
         context.load_cert_chain(path)
         context.load_verify_locations(cadata="".join(self.trusted_pems))
+        return issued_at
+
+    def is_fresh(self, issued_at: float) -> bool:
+        """Of the server's certificate. An age below zero means that the clock was set back."""
+        return 0 <= time.time() - issued_at < self.lifetimes.server_lifetime * RENEWAL_SHARE
+
+    def _still_good_since(self, path: Path, names: list[x509.GeneralName]) -> float | None:
+        try:
+            data = path.read_bytes()
+            key = serialization.load_pem_private_key(data, password=None)
+            leaf, chain = x509.load_pem_x509_certificates(data)
+            leaf.verify_directly_issued_by(self._certificate)
+        except (OSError, *_DAMAGE):
+            return None
+        issued_at = (leaf.not_valid_before_utc + BACKDATE).timestamp()
+        lifetime = leaf.not_valid_after_utc.timestamp() - issued_at
+        named = leaf.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        good = (
+            key.public_key() == leaf.public_key()
+            and _pem(chain) == self.chain_pem
+            and set(named) == set(names)
+            and abs(lifetime - self.lifetimes.server_lifetime) < 1
+            and self.is_fresh(issued_at)
+        )
+        return issued_at if good else None
 
     def rotate(self) -> None:
         key, certificate = _new_ca()
@@ -218,7 +246,7 @@ def _load_ca(path: Path) -> tuple[_Key, x509.Certificate, _Old]:
         if old:
             previous, bridge = old
             bridge.verify_directly_issued_by(previous)
-    except (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm, x509.InvalidVersion):
+    except _DAMAGE:
         raise _lost(path, "damaged") from None
     if isinstance(key, _Key) and key.public_key() == certificate.public_key():
         return key, certificate, old

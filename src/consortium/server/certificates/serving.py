@@ -1,13 +1,11 @@
 """The certificates that the server's two ports show. They change under listeners that stay open."""
 
 import logging
-import time
 from collections.abc import Sequence
 
 from consortium.errors import ConsortiumError
 from consortium.server.access.authority import Authority
 from consortium.server.certificates.supplied import SuppliedCertificate
-from consortium.server.settings import RENEWAL_SHARE
 
 log = logging.getLogger("consortium.certificates")
 
@@ -26,7 +24,7 @@ class Serving:
         else:
             self.api = authority.server_context(hosts, ask_client=False)
             self._own.append(self.api)
-        self._issued_at, self._chain = time.time(), authority.chain_pem
+        self._equip()
         self._problem = ""
 
     @property
@@ -35,15 +33,15 @@ class Serving:
         return self._chain == self._authority.chain_pem
 
     def renew_if_due(self) -> None:
-        authority, now = self._authority, time.time()
-        # An age below zero means that the clock was set back.
-        fresh = 0 <= now - self._issued_at < authority.lifetimes.server_lifetime * RENEWAL_SHARE
-        if fresh and self.follows_authority:
-            return
-        for context in self._own:
-            authority.equip(context, self._hosts)
+        if not (self._authority.is_fresh(self._issued_at) and self.follows_authority):
+            self._equip()
+
+    def _equip(self) -> None:
+        authority = self._authority
+        issued_at = min(authority.equip(context, self._hosts) for context in self._own)
         authority.publish()
-        self._issued_at, self._chain = now, authority.chain_pem
+        self._issued_at: float = issued_at
+        self._chain: str = authority.chain_pem
 
     def keep_up(self) -> None:
         if self._supplied:
