@@ -23,6 +23,10 @@ function previewWhileTyping(form: HTMLFormElement, address: string): void {
       });
       if (response.redirected) return location.assign("/run");
       await patch(response);
+      for (const field of form.querySelectorAll("[aria-describedby]")) {
+        const fault = document.getElementById(`${field.id}-fault`);
+        field.ariaInvalid = fault?.textContent ? "true" : null;
+      }
       showConnected(true);
     } catch {
       if (signal.aborted) return;

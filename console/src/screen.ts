@@ -4,6 +4,9 @@ import { FitAddon } from "@xterm/addon-fit";
 import { type ITerminalOptions, Terminal } from "@xterm/xterm";
 
 const SCROLLBACK_LINES = 10_000;
+/** The sequences that xterm.js carries out once for each of their count, which can be 2^31. */
+const COUNTED_SEQUENCES = "bILMSTZ";
+const LARGEST_COUNT = 1000;
 
 const THEME = {
   background: "#0d0f13",
@@ -32,6 +35,13 @@ export class Screen {
       linkHandler: { activate: () => {} },
       ...options,
     });
+    for (const final of COUNTED_SEQUENCES) {
+      // True means that it has been dealt with, so it is dropped.
+      this.terminal.parser.registerCsiHandler(
+        { final },
+        ([count]) => Number(count) > LARGEST_COUNT,
+      );
+    }
     this.terminal.loadAddon(this.fit);
     this.terminal.open(element.appendChild(document.createElement("div")));
   }

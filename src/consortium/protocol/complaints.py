@@ -6,7 +6,7 @@ from consortium.errors import InvalidRequestError
 from consortium.protocol.access import NAME_PATTERN
 from consortium.support.durations import format_duration
 
-_IN_SECONDS = {"ttl", "timeout", "queue_for"}
+_IN_SECONDS = {"ttl", "timeout", "queue_for", "pause"}
 _BOUNDS = {"<=": "at most", ">=": "at least", "<": "less than", ">": "more than"}
 _TYPES = {
     "str": "text",

@@ -85,8 +85,10 @@ def test_the_form_has_every_kind_of_option_and_its_command_does_the_same(page, s
     fill(page, "Target", "web9")
     page.get_by_label("count").fill("0")
     shows(page, "more than 0", "[id='option.count-fault']")
-    page.get_by_label("count").fill("007")
     shows(page, "No agent is named 'web9'", "#target-fault")
+    expect(page.get_by_label("count")).to_have_attribute("aria-invalid", "true")
+    page.get_by_label("count").fill("007")
+    expect(page.get_by_label("count")).not_to_have_attribute("aria-invalid", "true")
     fill(page, "Target", "web1")
     fill(page, "text", "it's $HOME\nno")
     page.get_by_label("loud").uncheck()
@@ -152,6 +154,13 @@ def test_100_mb_of_output_ends_on_its_last_line(page, scene, tmp_path):
     page.keyboard.press("Shift+PageUp")
     expect(page.locator(".xterm-rows")).not_to_contain_text("THE END")
     assert page.evaluate("performance.memory.usedJSHeapSize") < 100 * 2**20
+
+
+def test_a_huge_count_in_an_escape_sequence_does_not_hang_the_page(page, scene):
+    output = "".join(f"x\\033[2000000000{final}" for final in "bILMSTZ")
+    task = scene.client().run("web1", "exec", {"command": f"printf '{output}'; echo the end"})
+    page.goto(f"/tasks/{task.id}")
+    on_screen(page, "xxxxxxxthe end")
 
 
 def test_markup_stays_text(page, scene, tmp_path):

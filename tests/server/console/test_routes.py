@@ -5,6 +5,7 @@ import html
 import json
 import re
 import ssl
+import subprocess
 
 import picows
 import pytest
@@ -19,7 +20,7 @@ from tests.server.console.scene import PASSWORD
 PUBLIC = {"GET /sign-in", "POST /sign-in", "GET /sign-in/{code}", "GET /assets/{name}"}
 WORK = {"capability": "ping", "target": "web1", "name": "x", "cron": "0 0 1 1 *"}
 FOR_A_VIEWER = """
-    / /account /agents/{name} /agents/{name}/terminal /approvals /artifacts/{id} /invites /jobs
+    / /account /agents/{name} /agents/{name}/terminal /approvals /artifacts/{id} /jobs
     /jobs/{id} /run /schedules /tasks /tasks/{id} /tasks/{id}/json /tasks/{id}/replay
     /tasks/{id}/terminal"""
 VIEWERS_POSTS = {"POST /run/preview", "POST /sign-out"}
@@ -171,6 +172,55 @@ def test_run_again_spells_the_same_arguments(scene, visitor):
     form |= {"target": "web1", "capability": "exec", "option.stream": "true", "key": "once"}
     (place,) = {http.post("/run", data=form).headers["Location"] for _ in range(2)}
     assert admin.get_task(place.removeprefix("/tasks/")).arguments == first.arguments
+
+
+def faults(response):
+    found = re.findall(r'id="([\w.]+)-fault" data-live>([^<]+)<', response.text)
+    return {name: html.unescape(text) for name, text in found}
+
+
+def test_every_wrong_field_has_its_own_error(scene, visitor):
+    http = visitor(scene.client())
+    wrong = {"target": "web9", "option.count": "x", "option.sizes": "a=b", "option.colour": "no"}
+    wrong |= {"batch": "0", "max_fail": "200%", "pause": "x", "timeout": "400d", "queue_for": "x"}
+    wrong |= {"name": "-", "cron": "x", "time_zone": "Mars"}
+    form = {"capability": "survey", "scheduled": "yes"}
+    for path in ("/run/preview", "/run/schedule"):
+        assert faults(http.post(path, data=form | wrong)).keys() == wrong.keys()
+    missing = {"target", "option.count", "name", "cron"}
+    assert faults(http.post("/run/schedule", data=form)).keys() == missing
+    assert not faults(http.get("/run?capability=survey&target=web1"))
+
+
+def test_a_refused_form_asks_for_its_secret_again_and_says_why(scene, visitor, new_user):
+    form = {"capability": "survey", "target": "web1", "option.count": "1"}
+    response = visitor(new_user("viewer")).post("/run", data=form | {"option.password": "hunter2"})
+    assert "Type it again" in faults(response)["option.password"]
+    assert "hunter2" not in response.text and "Correct the marked" not in response.text
+
+
+def test_run_again_says_when_it_cannot_spell_a_value(scene, visitor):
+    first = scene.client().run("web1", "survey", {"count": 1, "text": "a\r\nb"})
+    found = faults(visitor(scene.client()).get(f"/run?task={first.id}"))
+    assert "control characters" in found["option.text"]
+
+
+def test_the_command_gives_a_shell_what_was_typed(scene, visitor):
+    text = "\x1b1\u202e'$(id)\\é"
+    form = {"capability": "survey", "target": "--detach", "option.text": text, "batch": "2"}
+    page = visitor(scene.client()).post("/run/preview", data=form).text
+    command = html.unescape(re.search("<pre>(.*?)</pre>", page, re.S)[1])
+    words = subprocess.check_output(["bash", "-c", f"printf '%s\\n' {command}"]).decode().split()
+    assert words[2:8] == ["--batch", "2", "--", "--detach", "survey", f"text={text}"]
+
+
+def test_an_invite_is_listed_and_revoked(scene, visitor):
+    admin = scene.client()
+    http, invite = visitor(admin), admin.create_invite()
+    listed = http.get("/invites").text
+    assert invite.id in listed and invite.token not in listed
+    assert http.post(f"/invites/{invite.id}/revoke").status_code == 303
+    assert invite.id not in http.get("/invites").text
 
 
 @pytest.mark.parametrize(

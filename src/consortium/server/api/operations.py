@@ -61,6 +61,7 @@ class Api:
         self._resources = resources
         self.monitoring = Monitoring(tasks.dispatcher)
         directory = resources.directory
+        self.catalogue = resources.catalogue
         self.sign_ins = SignIns(directory, resources.database.writer)
         agents = AgentOperations(resources, tasks.dispatcher)
         artifacts = ArtifactOperations(resources, uploads, tasks.dispatcher)

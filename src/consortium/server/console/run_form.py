@@ -10,10 +10,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+import msgspec
+
 from consortium.errors import FieldError, InvalidRequestError
+from consortium.protocol.calls import Seconds
+from consortium.protocol.complaints import invalid
 from consortium.protocol.jobs import Rollout
 from consortium.protocol.records import Capability
 from consortium.server.console.visit import Visit
+from consortium.support.display import printable
 from consortium.support.durations import parse_duration
 from consortium.support.option_schema import DescribedOption, described_options, literal
 
@@ -30,18 +35,21 @@ class RunForm:
 
     def words(self, *, secrets: bool = True) -> list[str]:
         return [
-            f"{option.name}={text}"
+            word
             for option in self.options
             if secrets or not option.secret
-            for text in self._texts(option)
+            for word in self.words_of(option)
         ]
+
+    def words_of(self, option: DescribedOption) -> list[str]:
+        return [f"{option.name}={text}" for text in self._texts(option)]
 
     def rollout(self) -> Rollout:
         text = self._visit.text
         return Rollout(
             batch=text("batch"),
             canary=bool(text("canary")),
-            pause=self._seconds("pause") or 0,
+            pause=self.seconds("pause") or 0,
             max_fail=text("max_fail"),
             online=bool(text("online")),
         )
@@ -54,25 +62,32 @@ class RunForm:
             "target": self.target,
             "capability": self.capability.name,
             "words": self.words(),
-            "timeout": self._seconds("timeout"),
-            "queue_for": self._seconds("queue_for") or 0,
+            "timeout": self.seconds("timeout"),
+            "queue_for": self.seconds("queue_for") or 0,
         }
 
     def command(self) -> str:
         text = self._visit.text
-        words = ["consortium", "run", self.target or "TARGET", self.capability.name]
-        words += self.words(secrets=False)
+        operands = [self.target or "TARGET", self.capability.name, *self.words(secrets=False)]
+        flags = []
         for option in self.options:
             if option.secret and (option.required or self._texts(option)):
-                words += ["--prompt", option.name]
+                flags += ["--prompt", option.name]
         for name in _SETTINGS:
             if value := text(name):
-                words += [f"--{name.replace('_', '-')}", value]
-        return shlex.join([*words, *(f"--{name}" for name in _SWITCHES if text(name))])
+                flags += [f"--{name.replace('_', '-')}", value]
+        flags += [f"--{name}" for name in _SWITCHES if text(name)]
+        # The target may come from a link, and must not be read as a flag.
+        words = [*flags, "--", *operands] if self.target.startswith("-") else operands + flags
+        return " ".join(["consortium", "run", *map(_shell_word, words)])
 
-    def _seconds(self, name: str) -> float | None:
+    def seconds(self, name: str) -> float | None:
+        if not (text := self._visit.text(name)):
+            return None
         try:
-            return parse_duration(text) if (text := self._visit.text(name)) else None
+            return float(msgspec.convert(parse_duration(text), Seconds))
+        except msgspec.ValidationError as error:
+            raise FieldError(str(invalid(error, name)), name) from None
         except InvalidRequestError as error:
             raise FieldError(f"{error}.", name) from None
 
@@ -110,6 +125,21 @@ def filled_in(capability: Capability, arguments: Mapping[str, Any]) -> dict[str,
         if not option.secret and (is_ticked(option) or value != option.default):
             fields[field_name(option)] = _field_values(option, value)
     return fields
+
+
+def survives_a_page(text: str) -> bool:
+    """A page shows control characters as escapes, and a browser sends back what it was shown."""
+    return printable(text, keep_newlines=True) == text
+
+
+def _shell_word(word: str) -> str:
+    if survives_a_page(word):
+        return shlex.quote(word)
+    spelled = (
+        chr(byte) if bytes([byte]).isalnum() else f"\\{byte:03o}"
+        for byte in word.encode(errors="replace")
+    )
+    return f"$'{''.join(spelled)}'"
 
 
 def _field_values(option: DescribedOption, value: Any) -> list[str]:

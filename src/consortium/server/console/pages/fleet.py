@@ -5,7 +5,7 @@ from contextlib import suppress
 from consortium.errors import InvalidRequestError, LimitError, NotFoundError
 from consortium.protocol import calls
 from consortium.protocol.jobs import is_one_name
-from consortium.protocol.records import AgentCount
+from consortium.protocol.records import AgentCount, Invite
 from consortium.server.console.routing import Reply, action, page
 from consortium.server.console.visit import Visit
 from consortium.support.durations import parse_duration
@@ -59,7 +59,7 @@ async def revoke(visit: Visit) -> Reply:
 
 @page("/invites")
 async def invites(visit: Visit) -> Reply:
-    return visit.render("invites", invite=None)
+    return await _invites_page(visit, None)
 
 
 @action("/invites", form_on=invites)
@@ -72,7 +72,18 @@ async def invite(visit: Visit) -> Reply:
         ttl=parse_duration(visit.text("ttl") or "1h"),
         replace=visit.text("replace"),
     )
-    return visit.render("invites", invite=made)
+    return await _invites_page(visit, made)
+
+
+@action("/invites/{id:str}/revoke", form_on=invites)
+async def revoke_invite(visit: Visit) -> Reply:
+    await visit.call(calls.RevokeInvite, invite_id=visit.path_params["id"])
+    return visit.redirect("/invites")
+
+
+async def _invites_page(visit: Visit, made: Invite | None) -> Reply:
+    found, last = await visit.listing(calls.ListInvites, after=visit.text("after"))
+    return visit.render("invites", invite=made, invites=found, last=last)
 
 
 def _labels(visit: Visit) -> dict[str, str]:

@@ -4,12 +4,13 @@ import uuid
 from collections import defaultdict
 from typing import Any
 
-from consortium.errors import AuthenticationError, ConsortiumError, FieldError
+from consortium.errors import AuthenticationError, ConsortiumError, InvalidRequestError
 from consortium.framework.options.base import OptionError
 from consortium.protocol import calls
 from consortium.protocol.jobs import Job, Prospect, Rollout, is_one_name
 from consortium.protocol.records import Task
 from consortium.server.console.routing import Reply, action, page
+from consortium.server.console.run_faults import TYPE_AGAIN, Faults, find_faults
 from consortium.server.console.run_form import RunForm, field_name, filled_in, is_ticked
 from consortium.server.console.visit import Visit
 from consortium.server.jobs.stored import TARGET_SHOWN
@@ -53,9 +54,6 @@ async def submit(visit: Visit) -> Reply:
 @action("/run/schedule", form_on=preview)
 async def schedule(visit: Visit) -> Reply:
     form = await _form(visit)
-    for name in ("name", "cron"):
-        if not visit.text(name):
-            raise FieldError("A schedule needs this.", name)
     await visit.call(
         calls.AddSchedule,
         name=visit.text("name"),
@@ -73,7 +71,8 @@ async def _form(visit: Visit) -> RunForm:
 
 async def _show(visit: Visit, form: RunForm) -> Reply:
     error, hosts = visit.error, []
-    if form.target:
+    errors = await find_faults(visit, form)
+    if form.target and not errors:
         try:
             job = form.request() | {"rollout": form.rollout()}
             hosts = await visit.call(calls.ForecastJob, job=job)
@@ -84,16 +83,13 @@ async def _show(visit: Visit, form: RunForm) -> Reply:
     prospects = defaultdict(list)
     for host in sorted(hosts, key=lambda host: host.would is Prospect.RUN):
         prospects[host.would, " ".join(host.reasons)].append(host.agent)
-    field = await _field_at_fault(visit, form, error) if error else None
-    # A form that was only just opened is incomplete, not wrong.
-    untouched = visit.method == "GET" and isinstance(error, OptionError)
+    if error and not _is_told(visit, error, errors):
+        errors[None] = str(error)
     return visit.render(
         "run",
         form=form,
         capabilities=await visit.call(calls.ListCapabilities),
-        errors={field: str(error).removeprefix(f"{form.capability.name}: ")}
-        if error and not untouched
-        else {},
+        errors=errors,
         hosts=len(hosts),
         prospects=prospects.items(),
         batches=max((host.batch or 0 for host in hosts), default=0),
@@ -103,16 +99,12 @@ async def _show(visit: Visit, form: RunForm) -> Reply:
     )
 
 
-async def _field_at_fault(visit: Visit, form: RunForm, error: ConsortiumError) -> str | None:
-    if isinstance(error, FieldError):
-        return error.field
-    if isinstance(error, OptionError):
-        return next((field_name(o) for o in form.options if o.name == error.option), None)
-    try:
-        await visit.call(calls.CountAgents, target=form.target)
-    except ConsortiumError:
-        return "target"
-    return None
+def _is_told(visit: Visit, error: ConsortiumError, errors: Faults) -> bool:
+    """Whether the fields already say why the call was refused."""
+    if isinstance(error, OptionError) and error.option:
+        return visit.method == "GET" or f"option.{error.option}" in errors
+    wrong = [fault for fault in errors.values() if fault != TYPE_AGAIN]
+    return str(error) in wrong or bool(wrong and isinstance(error, InvalidRequestError))
 
 
 def _settings(rollout: Rollout) -> dict[str, Any]:
