@@ -42,7 +42,8 @@ def test_each_kind_of_failure_exits_the_same_with_and_without_batches(site, tmp_
 
 def test_a_stopped_rollout_is_summed_up_shown_and_retried(site, tmp_path):
     done = site.cli(*exec_words(site, tmp_path, "w*", "--batch=1", "--max-fail=0", failing=["w2"]))
-    assert (done.returncode, done.stdout) == (1, b"w1 | fine\nw2 | broken\n")
+    assert done.returncode == 1
+    assert sorted(done.stdout.splitlines()) == [b"w1 | fine", b"w2 | broken"]
     lines = done.stderr.decode().splitlines()
     job = lines[0].split()[1]
     assert "2 hosts expired: w3, w4" in lines

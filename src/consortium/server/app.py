@@ -153,7 +153,7 @@ class Server:
             database=database,
             disk=DiskGuard(data, limits.disk_reserve),
             directory=Directory(database),
-            roster=Roster(database),
+            roster=Roster(database, limits.drop_grace),
             catalogue=catalogue,
             artifacts=Artifacts(database, store, limits.artifact_space),
             downloads=DownloadArea(data / "downloads", store),

@@ -1,6 +1,7 @@
 import json
 import os
 import pwd
+import signal
 import subprocess
 import sys
 
@@ -52,7 +53,10 @@ def test_a_child_starts_as_after_a_login(open_files):
         return subprocess.check_output([*parent, *argv], text=True)
 
     signals = run("grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status")
-    assert signals.split() == ["SigBlk:", "0" * 16, "SigIgn:", "0" * 16]
+    blocked, ignored = (int(line.split()[1], 16) for line in signals.splitlines())
+    # glibc keeps two signals to itself, and its `posix_spawn` leaves them ignored.
+    settable = sum(1 << (number - 1) for number in signal.valid_signals())
+    assert (blocked, ignored & settable) == (0, 0)
     state = json.loads(run(sys.executable, "-c", REPORT))
     me, env = pwd.getpwuid(os.geteuid()), state.pop("env")
     assert state == {

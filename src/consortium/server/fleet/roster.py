@@ -52,7 +52,7 @@ class Member:
     report: Report = field(default_factory=Report)
     online: bool = False
     was_online: bool = False
-    """Whether it was linked when the server last stopped."""
+    """Whether it was linked, or had only just dropped, when the server last stopped."""
     conflict: tuple[float, str] | None = None
     issuer: str = ""
     """The CA of the certificate that it is last known to hold."""
@@ -99,7 +99,8 @@ class Member:
 
 
 class Roster:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, drop_grace: float) -> None:
+        self._drop_grace = drop_grace
         self.by_id: dict[str, Member] = {}
         self.by_name: dict[str, Member] = {}
         self._database = database
@@ -110,7 +111,8 @@ class Roster:
         for row in await self._database.rows(select(table).where(table.c.revoked_at.is_(None))):
             labels = msgspec.msgpack.decode(row.labels)
             member = Member(row.id, row.name, row.key_id, labels, row.enrolled_at, row.last_launch)
-            member.last_seen, member.was_online = row.last_seen, row.online
+            member.last_seen = row.last_seen
+            member.was_online = row.online or (row.last_seen or 0) > time.time() - self._drop_grace
             member.issuer, member.certified_until = row.issuer, row.certified_until
             member.report = msgspec.msgpack.decode(row.report, type=Report)
             self.add(member)

@@ -14,7 +14,8 @@ import aiofastnet
 
 from consortium.link.socket import CONNECT_SECONDS
 
-BACKLOG = 1024
+BACKLOG = 512
+"""Short enough that the last in the queue is served well before its handshake times out."""
 HANDSHAKES_AT_ONCE = 32
 TURN_SECONDS = 0.1
 """A peer that is slower goes on, but no longer holds up the next."""

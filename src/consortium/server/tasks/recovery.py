@@ -71,6 +71,8 @@ async def _recover(dispatcher: Dispatcher, task: StoredTask, row: Row[Any]) -> T
         dispatcher.jobs[heading.job_id].adopt(run)
 
     if heading.state is not TaskState.RUNNING:
+        # One that was not asked to wait was within its agent's grace, however long ago that is.
+        lane.member.was_online |= not (task.request.queue_for or task.consent or row.job_id)
         await run.artifacts.reopen(task.artifacts, Checkpoint())
         if row.stopping:
             run.request_stop(TaskState(row.stopping))

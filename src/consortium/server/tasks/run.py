@@ -7,18 +7,16 @@ from typing import Any, Protocol
 
 import msgspec
 
-from consortium.errors import ConsortiumError
 from consortium.framework.agents import Services
 from consortium.protocol import records
-from consortium.protocol.data import mask
 from consortium.protocol.messages import End, Ending, Launch
 from consortium.protocol.states import MOVES, TaskState
-from consortium.server.access import audit
 from consortium.server.catalogue import Offering
 from consortium.server.store import statements
-from consortium.server.store.writer import Change, Values, settle
+from consortium.server.store.writer import settle
 from consortium.server.tasks import approval, permissions
 from consortium.server.tasks.belongings import TaskArtifacts
+from consortium.server.tasks.conclusion import conclude
 from consortium.server.tasks.lane import Lane
 from consortium.server.tasks.line import CapabilityLine
 from consortium.server.tasks.operator_input import OperatorInput
@@ -39,14 +37,12 @@ from consortium.server.tasks.stored import (
     Request,
     Result,
     StoredTask,
-    pack,
 )
 from consortium.server.tasks.timeline import Timeline
 from consortium.server.watchdog import working_for
 from consortium.support.durations import format_duration
 from consortium.support.signals import Signal
 
-SUMMARY_LENGTH = 200
 _DRAIN_SECONDS = 0.5
 """A stopped task's capability may read what is left, until it pauses for this long."""
 _CANCELS_IGNORED = 6
@@ -75,7 +71,8 @@ class TaskRun:
     gated = False
     """Its job has not let it go yet."""
     released_at = 0.0
-    _turn: asyncio.Future[None] | None = None
+    turn: asyncio.Future[None] | None = None
+    """What a capability waits on while its changed message awaits approval."""
     _runtime: TaskRuntime | None = None
     _input: OperatorInput | None = None
     _coroutine: asyncio.Task[None] | None = None
@@ -148,7 +145,7 @@ class TaskRun:
         if self.concluding or self.stop:
             return
         if state is not self.heading.state:
-            self._move(state)
+            self.move(state)
         lane = self.lane
         if self.consent and state is TaskState.AWAITING_APPROVAL:
             lane.leave(self)
@@ -170,75 +167,11 @@ class TaskRun:
         else:
             lane.advance()
 
-    def launch_entry(self) -> Change:
-        heading, launch = self.heading, self.launch
-        assert launch
-        message = launch.command, launch.arguments, launch.data, launch.payload
-        return audit.entry(
-            heading.submitted_by,
-            "task.launched",
-            task=heading.id,
-            agent=heading.agent,
-            capability=heading.capability,
-            techniques=self.offering.techniques,
-            message=approval.shown(self, message),
-            approved_by=self.consent.approval.approved_by if self.consent else None,
-        )
-
-    def prepare_launch(
-        self, command: str, arguments: bytes, data: bytes, payload: bytes | None
-    ) -> Values:
-        """Take a launch number, and return the columns that say that the task runs."""
-        heading, number = self.heading, self.lane.next_number()
-        self.launch = Launch(
-            number,
-            heading.id,
-            command,
-            arguments,
-            data,
-            payload,
-            self.request.timeout,
-            heading.submitted_by,
-            self.secrets,
-        )
-        self.open_line(number)
-        heading.started_at = time.time()
-        return {
-            "state": TaskState.RUNNING.value,
-            "started_at": heading.started_at,
-            "number": number,
-            "launch": self.seal(pack(self.launch)),
-        }
-
     def open_line(self, number: int) -> CapabilityLine:
         replayable = self.offering.cls.resumable
         self.line = self.lane.open_line(number, self.heading.id, replayable=replayable)
         self.line.on_end = self._on_handler_end
         return self.line
-
-    async def store_launch(
-        self, command: str, arguments: bytes, data: bytes, payload: bytes | None
-    ) -> None:
-        message = command, arguments, data, payload
-        if self.consent and not approval.covers(self, self.consent, message) and not self.stop:
-            approval.ask_again(self, self.consent, message)
-            self._turn = asyncio.get_running_loop().create_future()
-            await self._turn
-            if not self.stop and (refusal := self._refusal()):
-                self.stop = refusal
-        if self.stop or self.concluding:
-            raise asyncio.CancelledError
-        writer = self.resources.database.writer
-        row = self.prepare_launch(*message)
-        writer.write(statements.LAUNCH_TASK, {"where": self.heading.id, **row})
-        writer.write(*self.launch_entry())
-        writer.after_commit(self.send_launch)
-        await writer.synced()
-
-    def send_launch(self) -> None:
-        assert self.line and self.launch
-        self._move(TaskState.RUNNING)
-        self.lane.send_launch(self.line, self.launch)
 
     def start(self) -> None:
         """It is this task's turn."""
@@ -254,8 +187,8 @@ class TaskRun:
         if (timeout := self.request.timeout) is not None and self.stop is None:
             spent = max(time.time() - (self.heading.started_at or time.time()), 0)
             self._set_timer(timeout - spent, self.request_stop, TaskState.TIMED_OUT)
-        if self._turn:
-            settle(self._turn, None)
+        if self.turn:
+            settle(self.turn, None)
         else:
             self._spawn(self._live())
 
@@ -356,11 +289,12 @@ class TaskRun:
             while line.inbox.end is None and (self.stop or not line.delivered):
                 if line.take() is None:
                     await line.changed.wait()
-        await self._conclude(overrule(outcome, line, self.stop, halted=self._cancels > 0))
+        self._close_parts()
+        await conclude(self, overrule(outcome, line, self.stop, halted=self._cancels > 0))
 
     async def _execute(self) -> Outcome:
         cls = self.offering.cls
-        if self.launch is None and (outcome := self.stop or self._refusal()):
+        if self.launch is None and (outcome := self.stop or self.refusal()):
             return outcome
         # In two steps, so that an author's `__init__` can already use `self.agent` and the like.
         capability = cls.__new__(cls)
@@ -373,7 +307,7 @@ class TaskRun:
             result = await capability.on_execute()
         return await outcome_of_result(result, self.artifacts)
 
-    def _refusal(self) -> Outcome | None:
+    def refusal(self) -> Outcome | None:
         reason = permissions.lapsed(self.resources, self.heading, self.request)
         reason = reason or platform_refusal(self.offering.cls, self.lane.member)
         return Outcome(TaskState.DENIED, reason) if reason else None
@@ -382,53 +316,10 @@ class TaskRun:
         if not self.concluding:
             self._close_parts()
             self.lane.waiting.pop(self, None)
-            self._spawn(self._conclude(outcome))
+            self._spawn(conclude(self, outcome))
 
-    async def _conclude(self, outcome: Outcome) -> None:
-        self._close_parts()
-        if self.output.inline or self.artifacts.writers:
-            outcome = await self._store_artifacts(outcome)
-        self.artifacts.closed = True
-        streams, progress = self.output.streams, self.timeline.progress
-        if self.secrets:
-            outcome = outcome.masked(self.secrets)
-            for stream in streams.values():
-                stream.text = mask(stream.text, self.secrets)
-        if progress and outcome.state is TaskState.SUCCEEDED:
-            progress.percent_complete = 100.0
-        result = Result(outcome.message, outcome.data, outcome.traceback, progress, streams)
-        line, finished_at = self.line, time.time()
-        row = {
-            "where": self.heading.id,
-            "state": outcome.state.value,
-            "finished_at": finished_at,
-            "summary": outcome.message[:SUMMARY_LENGTH],
-            "result": pack(result),
-            "late_from": line.taken if line and line.out_of_reach else None,
-        }
-        writer = self.resources.database.writer
-        writer.write(statements.END_TASK, row)
-        if self.job:
-            self.job.on_ending(self)
-        ended = {"task": self.heading.id, "agent": self.heading.agent, "state": outcome.state}
-        writer.write(*audit.entry(audit.SERVER, "task.ended", **ended, message=row["summary"]))
-        self.artifacts.unlist_discarded()
-        writer.after_commit(lambda: self._on_ended(outcome.state, finished_at, result))
-        if self.artifacts.writers:
-            await writer.synced()
-            await self.artifacts.release()
-
-    async def _store_artifacts(self, outcome: Outcome) -> Outcome:
-        try:
-            await self.output.close(self.resources.artifacts.read)
-            await self.artifacts.close(complete=outcome.state is TaskState.SUCCEEDED)
-        except ConsortiumError as error:
-            await self.artifacts.close(complete=False)
-            return Outcome(TaskState.ERRORED, str(error), outcome.data)
-        return outcome
-
-    def _on_ended(self, state: TaskState, finished_at: float, result: Result) -> None:
-        self._move(state)
+    def on_ended(self, state: TaskState, finished_at: float, result: Result) -> None:
+        self.move(state)
         self.heading.finished_at = finished_at
         self.final = self._snapshot(result)
         self._ended.notify()
@@ -455,7 +346,7 @@ class TaskRun:
             heading, self.request, result, events, self.artifacts.records(), self.consent
         )
 
-    def _move(self, state: TaskState) -> None:
+    def move(self, state: TaskState) -> None:
         assert state in MOVES[self.heading.state], f"{self.heading.state} cannot become {state}"
         self.heading.state = state
         self.changed.notify()

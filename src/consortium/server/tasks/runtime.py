@@ -23,6 +23,7 @@ from consortium.protocol.data import clean_text, decode_data, encode_data, mask
 from consortium.protocol.limits import MAX_LAUNCH_PAYLOAD, MIB
 from consortium.protocol.payload import Payload, PayloadSource, as_payload
 from consortium.server.tasks.checkpoints import Checkpointer
+from consortium.server.tasks.launching import store_launch
 from consortium.server.tasks.line import CapabilityLine
 from consortium.server.tasks.stored import Checkpoint
 from consortium.server.tasks.timeline import AnyThreadSink
@@ -90,7 +91,8 @@ class TaskRuntime:
             raise CapabilityAuthorError("on_launch must leave the message's task_id as it is")
         if not (isinstance(message.command, str) and 0 < len(message.command) <= 256):
             raise CapabilityAuthorError("the launch message's command must be a handler's name")
-        await self._run.store_launch(
+        await store_launch(
+            self._run,
             clean_text(message.command),
             encode_data(message.arguments),
             encode_data(message.data),

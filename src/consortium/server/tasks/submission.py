@@ -22,6 +22,7 @@ from consortium.server.store.writer import Change, Values, settle
 from consortium.server.tasks import approval, permissions
 from consortium.server.tasks.dispatcher import Dispatcher
 from consortium.server.tasks.lane import Lane
+from consortium.server.tasks.launching import launch_entry, prepare_launch, send_launch
 from consortium.server.tasks.outcomes import platform_refusal
 from consortium.server.tasks.run import TaskRun
 from consortium.server.tasks.stored import Heading, Request, pack
@@ -166,8 +167,8 @@ class Submissions:
         ):
             # The launch joins the first commit, and one audit record tells of both.
             lane.active.add(run)
-            row |= run.prepare_launch(offering.cls.name, run.arguments, b"", None)
-            return [(statements.ADD_TASK, row), run.launch_entry()]
+            row |= prepare_launch(run, offering.cls.name, run.arguments, b"", None)
+            return [(statements.ADD_TASK, row), launch_entry(run)]
         if run.consent:
             lane.held.add(run)
         else:
@@ -194,7 +195,7 @@ class Submissions:
         for run in runs:
             run.stored = True
             if run.launch:
-                run.send_launch()
+                send_launch(run)
                 run.start()
             else:
                 run.wait_in(run.heading.state)
