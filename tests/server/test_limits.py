@@ -120,3 +120,22 @@ async def test_at_its_spool_quota_a_handler_waits_and_loses_nothing(monkeypatch)
         await rig._start_server()
         assert (await rig.client.wait(task.id)).state == "succeeded"
     assert received == list(range(100))
+
+
+async def test_an_ended_task_lets_go_of_its_payloads_without_a_collection():
+    @handler("flood")
+    async def flood(task):
+        await task.send(payload=bytes(100_000))
+
+    class Flood(BaseAgentCapability):
+        name = "flood"
+
+        async def on_execute(self):
+            await self.recv_from_agent()
+            lines.append(self._task_runtime._run.line)
+            assert lines[0].unacked
+
+    lines = []
+    async with Rig([Flood], [flood]) as rig:
+        assert (await rig.run("flood")).state == "succeeded"
+        assert not lines[0].unacked

@@ -56,6 +56,13 @@ class _Upgrade(asyncio.Protocol):
             self._protocol.buffer_updated(len(part))
 
 
+class _Http(HttpToolsProtocol):
+    def handle_websocket_upgrade(self) -> None:
+        super().handle_websocket_upgrade()
+        # Its parser refers back to it, which would keep the TLS buffers until a collection.
+        del self.parser
+
+
 class ApiListener:
     _server: asyncio.Server
 
@@ -81,7 +88,7 @@ class ApiListener:
         config.load()
         self._server = await aiofastnet.create_server(
             asyncio.get_running_loop(),
-            lambda: HttpToolsProtocol(config, self._http, {}),
+            lambda: _Http(config, self._http, {}),
             sock=listener,
             ssl=context,
             ssl_handshake_timeout=CONNECT_SECONDS,

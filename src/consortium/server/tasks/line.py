@@ -180,6 +180,10 @@ class CapabilityLine(Conversation):
 
     def release(self) -> None:
         super().release()
+        # Now, and not whenever the collector gets to the task: these can be tens of MiB.
+        self.unacked.clear()
+        self.inbox.items.clear()
+        self.outbox.backlog.drop_through(self.outbox.pushed)
         self._replay = None
         self._fault = self._fault or LimitError("the line is closed")
         if (spill := self.spill) and self._spilling:
