@@ -15,7 +15,7 @@ from consortium.agent import certificate
 from consortium.agent.identity import KEY_FILE, RECORD_FILE, Identity
 from consortium.agent.runtime import Runtime
 from consortium.errors import ConsortiumError, UnreachableError, error_from_code
-from consortium.link.socket import HEARTBEAT_SECONDS, MessageSocket, dial
+from consortium.link.socket import CONNECT_SECONDS, HEARTBEAT_SECONDS, MessageSocket, dial
 from consortium.protocol.data import encode_data
 from consortium.protocol.frames import FrameDecoder
 from consortium.protocol.limits import MAX_FRAME
@@ -37,7 +37,9 @@ from consortium.support.tls import SERVER_NAME
 
 FIRST_RETRY_SECONDS = 0.25
 LONGEST_RETRY_SECONDS = 10.0
-_POLICY_POLL_SECONDS = 2.0
+_POLICY_POLL_SECONDS = 4.0
+# When a whole fleet returns, keeping a place in the server's queue costs less than dialling again.
+_HEARTBEATS_IN_A_QUEUE = 4
 # A link that dies sooner than this counts as a failure, so that a fault cannot become a storm.
 _STEADY_SECONDS = 1.0
 
@@ -177,6 +179,7 @@ class Uplink:
                 self._context,
                 max_frame=MAX_FRAME,
                 heartbeat=self._heartbeat,
+                handshake_seconds=max(CONNECT_SECONDS, _HEARTBEATS_IN_A_QUEUE * self._heartbeat),
                 server_hostname=SERVER_NAME,
                 proxy=self._identity.proxy,
             )

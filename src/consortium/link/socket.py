@@ -208,13 +208,14 @@ async def dial(
     max_frame: int,
     headers: dict[str, str] | None = None,
     heartbeat: float = HEARTBEAT_SECONDS,
+    handshake_seconds: float = CONNECT_SECONDS,
     server_hostname: str | None = None,
     **options: Any,
 ) -> S:
     """Connect, or raise the server's own refusal or an UnreachableError that names the cause."""
     listener.heartbeat = heartbeat
     try:
-        async with dialled_socket(CONNECT_SECONDS) as connect:
+        async with dialled_socket(CONNECT_SECONDS, handshake_seconds) as connect:
             _, connected = await picows.ws_connect(
                 lambda: listener,
                 url,
@@ -238,7 +239,7 @@ async def dial(
     except ConnectionResetError as error:
         raise HandshakeClosedError from error
     except TimeoutError:
-        raise UnreachableError(f"no answer in {CONNECT_SECONDS:.0f} s") from None
+        raise UnreachableError("no answer in time") from None
     except Exception as error:  # The proxy library's errors share no base with OSError.
         raise UnreachableError(str(error) or type(error).__name__) from error
     if connected is None:

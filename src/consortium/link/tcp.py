@@ -16,17 +16,17 @@ SocketFactory = Callable[[WSParsedURL], Awaitable[socket.socket]]
 
 
 @asynccontextmanager
-async def dialled_socket(seconds: float) -> AsyncIterator[SocketFactory]:
+async def dialled_socket(seconds: float, then: float) -> AsyncIterator[SocketFactory]:
     """Yields picows' `socket_factory`, and hangs up if the block fails.
 
-    Connecting gets `seconds`, and the rest as many again. Else a dial that got into a busy
+    Connecting gets `seconds`, and the rest gets `then`. Else a dial that got into a busy
     server's queue late would leave just as its handshake was being paid for.
     """
 
     async def connect(url: WSParsedURL) -> socket.socket:
         tcp = await _connect(url.host, url.port)
         on_failure.callback(_hang_up, tcp)
-        timeout.reschedule(asyncio.get_running_loop().time() + seconds)
+        timeout.reschedule(asyncio.get_running_loop().time() + then)
         return tcp
 
     with ExitStack() as on_failure:

@@ -14,7 +14,7 @@ import aiofastnet
 
 from consortium.link.socket import CONNECT_SECONDS
 
-BACKLOG = 512
+BACKLOG = 4096
 """Short enough that the last in the queue is served well before its handshake times out."""
 HANDSHAKES_AT_ONCE = 32
 TURN_SECONDS = 0.1
