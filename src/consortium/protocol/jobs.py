@@ -68,6 +68,8 @@ class Job(JobSummary):
     skipped: list[str]
     retry_of: str | None
     approvals: list[PendingApproval]
+    timeout: float | None
+    queue_for: float
 
 
 class JobUpdate(Struct):

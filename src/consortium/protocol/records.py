@@ -85,6 +85,8 @@ class Task(TaskSummary):
     artifacts: list[Artifact]
     traceback: str | None
     approval: Approval | None
+    timeout: float | None
+    queue_for: float
 
 
 class TaskCount(Struct):

@@ -174,6 +174,16 @@ def test_run_again_spells_the_same_arguments(scene, visitor):
     assert admin.get_task(place.removeprefix("/tasks/")).arguments == first.arguments
 
 
+def test_run_again_keeps_the_time_limits(scene, visitor):
+    admin = scene.client()
+    task = admin.submit("web1", "ping", timeout=300, queue_for=7200)
+    job = admin.submit_job("web*", "ping", timeout=300, queue_for=7200)
+    for query in (f"task={task.id}", f"job={job.id}"):
+        page = visitor(admin).get(f"/run?{query}").text
+        assert re.search(r'name="timeout"[^>]*value="300s"', page)
+        assert re.search(r'name="queue_for"[^>]*value="7200s"', page)
+
+
 def faults(response):
     found = re.findall(r'id="([\w.]+)-fault" data-live>([^<]+)<', response.text)
     return {name: html.unescape(text) for name, text in found}

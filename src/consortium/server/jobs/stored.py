@@ -88,6 +88,8 @@ def job_record(summary: JobSummary, plan: Plan, approvals: list[PendingApproval]
         skipped=plan.skipped,
         retry_of=plan.retry_of,
         approvals=approvals,
+        timeout=plan.request.timeout,
+        queue_for=plan.request.queue_for,
     )
 
 

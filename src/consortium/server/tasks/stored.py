@@ -123,6 +123,8 @@ class StoredTask(Struct):
             self.artifacts,
             result.traceback,
             self.consent.approval if self.consent else None,
+            self.request.timeout,
+            self.request.queue_for,
         )
 
 

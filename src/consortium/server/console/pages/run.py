@@ -29,6 +29,9 @@ async def run(visit: Visit) -> Reply:
         # A long target is stored cut short, and a part of it could match other hosts.
         target = job.target if len(job.target) < TARGET_SHOWN else ",".join(job.agents)
         given = {"target": target, "capability": job.capability, **_settings(job.rollout)}
+    if earlier:
+        waits = {"timeout": earlier.timeout, "queue_for": earlier.queue_for or None}
+        given |= {name: f"{value:.9g}s" for name, value in waits.items() if value is not None}
     visit.fields = {name: [value] for name, value in given.items() if value}
     form = await _form(visit)
     visit.fields |= filled_in(form.capability, earlier.arguments if earlier else {})
