@@ -4,6 +4,7 @@ import asyncio
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -77,3 +78,20 @@ def test_an_abandoned_dial_hangs_up_and_spares_the_next(tmp_path):
 
 if __name__ == "__main__":
     eventloop.run(give_up_at_each_step(Path(sys.argv[1])))
+
+
+def test_a_server_that_hangs_up_in_the_handshake_prints_no_traceback(fleet):
+    fleet.start_server()
+    fleet.server.stop()
+    host, port = fleet.api_address.split(":")
+    with socket.create_server((host, int(port))) as listener:
+
+        def hang_up():
+            with listener.accept()[0] as peer:
+                peer.recv(65536)
+
+        threading.Thread(target=hang_up, daemon=True).start()
+        done = fleet.cli("agents", "list")
+    assert done.returncode == 1
+    assert b"Cannot reach" in done.stderr
+    assert b"Traceback" not in done.stderr

@@ -7,6 +7,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from consortium.cli.options import chosen_profile, profile_option
 from consortium.client import AsyncClient
+from consortium.support.eventloop import report_fault
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -14,6 +15,7 @@ T = TypeVar("T")
 
 def run_connected(function: Callable[[AsyncClient], Awaitable[T]]) -> T:
     async def main() -> T:
+        asyncio.get_running_loop().set_exception_handler(report_fault)
         async with AsyncClient.from_profile(chosen_profile()) as client:
             return await function(client)
 

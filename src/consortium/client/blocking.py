@@ -9,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from consortium.client.async_client import AsyncClient
 from consortium.client.connection import RECONNECT_SECONDS
+from consortium.support.eventloop import report_fault
 from consortium.support.profile import Profile
 
 P = ParamSpec("P")
@@ -46,6 +47,7 @@ class Client:
         self.profile = profile
         self._client = AsyncClient(profile, reconnect_for=reconnect_for)
         self._loop = asyncio.new_event_loop()
+        self._loop.set_exception_handler(report_fault)
         self._thread = threading.Thread(target=self._serve, name="consortium", daemon=True)
         self._thread.start()
 

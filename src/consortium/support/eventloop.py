@@ -39,11 +39,11 @@ def _new_loop() -> asyncio.AbstractEventLoop:
         import uvloop
 
         loop = uvloop.new_event_loop()
-    loop.set_exception_handler(_report)
+    loop.set_exception_handler(report_fault)
     return loop
 
 
-def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+def report_fault(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     # aiofastnet passes the class itself when a peer hangs up in the middle of a TLS handshake.
     if context.get("exception") is not ConnectionResetError:
         loop.default_exception_handler(context)
