@@ -16,8 +16,9 @@ from typing import Any
 
 from consortium.errors import InvalidRequestError
 from consortium.framework.options.scalars import SCALARS, describe
+from consortium.protocol.data import MASK
 
-SECRET_MASK = "********"
+SECRET_MASK = MASK
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
 _creations = itertools.count()
