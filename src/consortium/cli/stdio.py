@@ -13,6 +13,7 @@ from functools import partial
 
 from consortium.protocol.limits import MIB
 from consortium.support.files import explained
+from consortium.support.futures import settle
 from consortium.support.worker import Worker
 
 STDIN, STDOUT, STDERR = 0, 1, 2
@@ -74,16 +75,7 @@ class Outlet:
 
 def _start(worker: Worker, job: Callable[[], object]) -> asyncio.Future[None]:
     future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-
-    def done(error: Exception | None) -> None:
-        if future.cancelled():
-            return
-        if error:
-            future.set_exception(error)
-        else:
-            future.set_result(None)
-
-    worker.submit(job, done)
+    worker.submit(job, partial(settle, future))
     return future
 
 

@@ -13,6 +13,7 @@ from consortium.protocol import calls
 from consortium.protocol.data import encode_data
 from consortium.protocol.limits import ITEM_OVERHEAD, MAX_PIECE, MIB
 from consortium.protocol.records import Artifact, Cursor, Update
+from consortium.support.futures import abandon
 from consortium.support.signals import Signal, deadline_after
 
 CHUNK = 1 * MIB
@@ -36,7 +37,7 @@ async def watch(connection: Connection, task_id: str, max_output: int) -> AsyncI
             yield update
             update = await following
         finally:
-            _abandon([following])
+            abandon(following)
     yield update
 
 
@@ -57,7 +58,7 @@ async def read_artifact(
                 return
             wanted = CHUNKS_IN_FLIGHT
     finally:
-        _abandon(reads)
+        abandon(*reads)
 
 
 async def write_artifact(
@@ -83,7 +84,7 @@ async def write_artifact(
         while writes:
             await writes.popleft()
     finally:
-        _abandon(writes)
+        abandon(*writes)
     return await connection.call(
         calls.FinishArtifact(artifact_id, (final_digest or digest.hexdigest)())
     )
@@ -110,7 +111,7 @@ class InputFeed:
                 if reading.done():
                     reading.result()
         finally:
-            _abandon([reading])
+            abandon(reading)
 
     async def _read(self, messages: AsyncIterable[Input] | Iterable[Input]) -> None:
         async for message in _each(messages):
@@ -167,10 +168,3 @@ async def _each(items: AsyncIterable[T] | Iterable[T]) -> AsyncIterator[T]:
     else:
         for item in items:
             yield item
-
-
-def _abandon(tasks: Iterable[asyncio.Task[Any]]) -> None:
-    for task in tasks:
-        task.cancel()
-        # Fetched so that asyncio does not log a failure that nobody is waiting for.
-        task.add_done_callback(lambda done: done.cancelled() or done.exception())

@@ -16,9 +16,10 @@ from consortium.server.jobs.forecast import choose
 from consortium.server.jobs.run import SLICE, JobRun, paced
 from consortium.server.jobs.stored import TARGET_SHOWN, JobHeading, Plan, job_of
 from consortium.server.store import schema, statements
-from consortium.server.store.writer import Change, settle
+from consortium.server.store.writer import Change
 from consortium.server.tasks.service import Tasks
 from consortium.server.tasks.stored import pack
+from consortium.support.futures import settle
 
 
 class Admission:

@@ -16,6 +16,7 @@ from sqlalchemy import ClauseElement, Connection, Engine
 from sqlalchemy.dialects import sqlite
 
 from consortium.errors import ConsortiumError, LimitError
+from consortium.support.futures import settle
 from consortium.support.worker import Worker
 
 RETRY_SECONDS = 0.5
@@ -164,11 +165,3 @@ class Writer:
             callback(*arguments)
         except Exception:  # One task's fault must not strand the others of its commit.
             log.exception("A commit's callback failed")
-
-
-def settle(future: asyncio.Future[None], error: Exception | None) -> None:
-    if not future.done():
-        if error:
-            future.set_exception(error)
-        else:
-            future.set_result(None)

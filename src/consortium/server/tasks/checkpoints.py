@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 from consortium.errors import ConsortiumError
 from consortium.server.store import statements
-from consortium.server.store.writer import Writer, settle
+from consortium.server.store.writer import Writer
 from consortium.server.tasks.belongings import TaskArtifacts
 from consortium.server.tasks.line import CapabilityLine
 from consortium.server.tasks.stored import Checkpoint, pack
+from consortium.support.futures import settle
 
 
 class Checkpointer:

@@ -13,7 +13,6 @@ from consortium.protocol.messages import End, Ending, Launch
 from consortium.protocol.states import MOVES, TaskState
 from consortium.server.catalogue import Offering
 from consortium.server.store import statements
-from consortium.server.store.writer import settle
 from consortium.server.tasks import approval, permissions
 from consortium.server.tasks.belongings import TaskArtifacts
 from consortium.server.tasks.conclusion import conclude
@@ -41,6 +40,7 @@ from consortium.server.tasks.stored import (
 from consortium.server.tasks.timeline import Timeline
 from consortium.server.watchdog import working_for
 from consortium.support.durations import format_duration
+from consortium.support.futures import settle
 from consortium.support.signals import Signal
 
 _DRAIN_SECONDS = 0.5

@@ -18,7 +18,7 @@ from consortium.server.access import audit
 from consortium.server.access.caller import Caller
 from consortium.server.catalogue import Offering
 from consortium.server.store import schema, statements
-from consortium.server.store.writer import Change, Values, settle
+from consortium.server.store.writer import Change, Values
 from consortium.server.tasks import approval, permissions
 from consortium.server.tasks.dispatcher import Dispatcher
 from consortium.server.tasks.lane import Lane
@@ -26,6 +26,7 @@ from consortium.server.tasks.launching import launch_entry, prepare_launch, send
 from consortium.server.tasks.outcomes import platform_refusal
 from consortium.server.tasks.run import TaskRun
 from consortium.server.tasks.stored import Heading, Request, pack
+from consortium.support.futures import settle
 from consortium.support.ids import IdSource
 
 MAX_DEPTH = 8

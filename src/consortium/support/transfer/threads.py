@@ -8,9 +8,11 @@ import asyncio
 import threading
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterator
 from concurrent.futures import Future
-from contextlib import closing, suppress
+from contextlib import closing
 from queue import SimpleQueue
 from typing import Any, TypeVar
+
+from consortium.support.futures import abandon
 
 AHEAD = 3
 """Items that may wait between the loop and the thread."""
@@ -64,7 +66,7 @@ async def read_ahead(items: Generator[T, None, None]) -> AsyncGenerator[T, None]
         producer.result()
     finally:
         wanted.put(False)
-        _abandon(producer)
+        abandon(producer)
 
 
 async def feed(consume: Callable[[Iterator[T]], R], items: AsyncIterable[T]) -> R:
@@ -98,15 +100,8 @@ async def feed(consume: Callable[[Iterator[T]], R], items: AsyncIterable[T]) -> 
     finally:
         broken_off.set()
         queue.put(None)
-        _abandon(supplier)
+        abandon(supplier)
         try:
             await asyncio.wait([consumer], timeout=CLEAN_UP_SECONDS)
         finally:
-            _abandon(consumer)
-
-
-def _abandon(future: "asyncio.Future[T]") -> None:
-    # Fetched so that asyncio does not log a failure that nobody is waiting for.
-    if not future.cancel():
-        with suppress(asyncio.CancelledError):
-            future.exception()
+            abandon(consumer)
