@@ -32,6 +32,8 @@ class Proxy:
         self.accepted = self.forwarded = 0
         self.requests = []
         self.refusing = False
+        self.frozen = False
+        """New connections are taken, and never answered."""
         self.deaf = False
         """Drop all that the server says."""
         self.stall_at = None
@@ -58,6 +60,11 @@ class Proxy:
     def stall(self):
         """Those open now forward nothing more, not even a close. New ones work."""
         self._each(lambda each: each.flowing.clear(), self.connections)
+
+    def freeze(self):
+        """As a stopped process looks from outside."""
+        self.frozen = True
+        self.stall()
 
     def go_down(self):
         self.refusing = True
@@ -93,7 +100,8 @@ class Proxy:
     async def _relay(self, from_client, client):
         from_server, server = await asyncio.open_connection(*self._target.split(":"), limit=_READ)
         connection = Connection(client, server)
-        connection.flowing.set()
+        if not self.frozen:
+            connection.flowing.set()
         self.connections.append(connection)
         self.accepted += 1
         try:

@@ -9,6 +9,7 @@ ConsortiumError
 ├── ConflictError           right in itself, but not now or not again
 ├── LimitError              past a stated limit, or the disk is full
 ├── UnreachableError        the server cannot be reached
+│   └── UnavailableError    this node cannot serve now, though another may
 ├── ProtocolError           the peer broke the wire protocol
 └── TaskStreamClosedError   the other end of a task has ended
 """
@@ -64,6 +65,10 @@ class UnreachableError(ConsortiumError):
     status = 503
 
 
+class UnavailableError(UnreachableError):
+    code = "unavailable"
+
+
 class ProtocolError(ConsortiumError):
     code = "protocol"
     status = 400
@@ -74,5 +79,6 @@ class TaskStreamClosedError(ConsortiumError):
 
 
 def error_from_code(code: str, message: str) -> ConsortiumError:
-    kinds = {kind.code: kind for kind in ConsortiumError.__subclasses__() if "code" in vars(kind)}
+    known: list[type[ConsortiumError]] = [*ConsortiumError.__subclasses__(), UnavailableError]
+    kinds = {kind.code: kind for kind in known if "code" in vars(kind)}
     return kinds.get(code, ConsortiumError)(message)

@@ -15,7 +15,14 @@ import click
 from consortium import __version__
 from consortium.agent import certificate, policy
 from consortium.agent.activity import Entry, read_activity
-from consortium.agent.identity import KEY_FILE, RECORD_FILE, REJOIN_FOLDER, Identity, is_enrolled
+from consortium.agent.identity import (
+    KEY_FILE,
+    RECORD_FILE,
+    REJOIN_FOLDER,
+    Identity,
+    change_record,
+    is_enrolled,
+)
 from consortium.agent.journal import JOURNAL_FOLDER
 from consortium.agent.registry import HandlerRegistry
 from consortium.agent.service import DRAIN_SECONDS, AgentService
@@ -24,6 +31,7 @@ from consortium.errors import ConflictError, NotFoundError
 from consortium.link.socket import HEARTBEAT_SECONDS
 from consortium.protocol.invites import MAX_TOKEN_LENGTH, Invite, fingerprint
 from consortium.support import eventloop
+from consortium.support.addresses import parse_address
 from consortium.support.command_line import (
     CONTEXT_SETTINGS,
     DURATION,
@@ -164,7 +172,8 @@ def warn_of_full_control(folder: Path) -> None:
     type=DURATION,
     default=f"{HEARTBEAT_SECONDS:g}s",
     show_default=True,
-    help="Ping a server that is silent this long; dial again after as long again.",
+    help="Ping a server that is silent this long; dial again after as long again. "
+    "A server with a shorter one sets the pace.",
 )
 def start(folder: Path, handler_folders: tuple[Path, ...], drain: float, heartbeat: float) -> None:
     """Run the agent in the foreground, until Ctrl-C or SIGTERM."""
@@ -252,6 +261,23 @@ def _entry_line(entry: Entry) -> str:
     arguments = json.dumps(entry.arguments, ensure_ascii=False) if entry.arguments else ""
     parts = (time, entry.task_id, f"{entry.event:<8}", what, arguments, entry.message)
     return printable("  ".join(filter(None, parts)))
+
+
+@agent.command()
+@click.argument("given", nargs=-1, metavar="[HOST:PORT]...")
+@_data_option
+def addresses(given: tuple[str, ...], folder: Path) -> None:
+    """Show the server's addresses, or replace them. The enrolment stays."""
+    known = Identity.load(folder).addresses
+    if given:
+        parsed = [parse_address(each) for word in given for each in word.split(",")]
+        if any(each.port == 0 for each in parsed):
+            raise click.UsageError("No server is at port 0. Give the port that agents dial.")
+        known = list(dict.fromkeys(map(str, parsed)))
+        change_record(folder, addresses=known)
+        notice("An agent that is running keeps its link, and uses these from its next dial.")
+    for address in known:
+        say(printable(address))
 
 
 @agent.command()

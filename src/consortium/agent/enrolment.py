@@ -7,6 +7,7 @@ fingerprint. The invite's secret goes over a second one, verified against that C
 import asyncio
 import shutil
 import ssl
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,7 +20,15 @@ from consortium.agent.identity import (
     save_identity,
     signing_request,
 )
-from consortium.errors import AuthenticationError, ProtocolError, UnreachableError, error_from_code
+from consortium.agent.uplink import HEAD_START_SECONDS
+from consortium.errors import (
+    AuthenticationError,
+    ConsortiumError,
+    ProtocolError,
+    UnreachableError,
+    error_from_code,
+)
+from consortium.link.rota import NoAnswerError, Rota
 from consortium.link.socket import CONNECT_SECONDS, MessageSocket, dial
 from consortium.protocol.frames import FrameDecoder
 from consortium.protocol.invites import Invite, fingerprint
@@ -68,13 +77,19 @@ class _Exchange(MessageSocket):
 
 async def enrol(folder: Path, invite: Invite, name: str, proxy: str | None = None) -> Identity:
     request = Enrol(invite.secret, name, signing_request(folder))
-    problems = []
-    for address in invite.addresses:
+    rota = Rota.shuffled(invite.addresses, head_start=HEAD_START_SECONDS)
+    problems: dict[str, ConsortiumError] = {}
+    while True:
         try:
-            ca_pem = await _fetch_authority(address, invite, proxy)
+            address, ca_pem = await rota.first_to_answer(partial(_fetch_authority, invite, proxy))
+        except NoAnswerError as error:
+            raise error.refusal() or NoAnswerError(problems | error.problems) from None
+        try:
+            # To one node at a time. A repeat is known by its key, and spends no second use.
             enrolled = await _ask(address, client_context(ca_pem), proxy, request)
         except UnreachableError as error:
-            problems.append(f"Cannot reach the server at {address}: {error}.")
+            problems[address] = error
+            rota.order.remove(address)
             continue
         return save_identity(
             folder,
@@ -85,7 +100,6 @@ async def enrol(folder: Path, invite: Invite, name: str, proxy: str | None = Non
             ca_pem=enrolled.ca,
             certificate_pem=enrolled.certificate,
         )
-    raise UnreachableError(" ".join(problems))
 
 
 async def rejoin(old: Identity, invite: Invite, proxy: str | None = None) -> Identity:
@@ -104,7 +118,7 @@ async def rejoin(old: Identity, invite: Invite, proxy: str | None = None) -> Ide
     return Identity.load(old.folder)
 
 
-async def _fetch_authority(address: str, invite: Invite, proxy: str | None) -> str:
+async def _fetch_authority(invite: Invite, proxy: str | None, address: str) -> str:
     exchange = await _connect(address, unverified_context(), proxy)
     try:
         offered = (await exchange.expect(Authority)).certificates

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import secrets
 import ssl
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from consortium.agent import certificate
 from consortium.agent.identity import KEY_FILE, RECORD_FILE, Identity
 from consortium.agent.runtime import Runtime
 from consortium.errors import ConsortiumError, UnreachableError, error_from_code
+from consortium.link.rota import NoAnswerError, Rota
 from consortium.link.socket import CONNECT_SECONDS, HEARTBEAT_SECONDS, MessageSocket, dial
 from consortium.protocol.data import encode_data
 from consortium.protocol.frames import FrameDecoder
@@ -37,7 +39,12 @@ from consortium.support.tls import SERVER_NAME
 
 FIRST_RETRY_SECONDS = 0.25
 LONGEST_RETRY_SECONDS = 10.0
+HEAD_START_SECONDS = 2.0
 _POLICY_POLL_SECONDS = 4.0
+# A server with a heartbeat under this wants its agents to move quickly. Its one address may then
+# be a load balancer's, and a dial that hangs is repeated, to reach another node behind it.
+_CLUSTER_HEARTBEAT_SECONDS = 5.0
+_DIALS_AT_A_BALANCER = 3
 # When a whole fleet returns, keeping a place in the server's queue costs less than dialling again.
 _HEARTBEATS_IN_A_QUEUE = 4
 # A link that dies sooner than this counts as a failure, so that a fault cannot become a storm.
@@ -54,6 +61,7 @@ class Link(MessageSocket):
         self.lost = asyncio.Event()
         self.refusal: ConsortiumError | None = None
         self.renewals: asyncio.Queue[Renewal] = asyncio.Queue()
+        self.welcome: Welcome | None = None
         self._runtime = runtime
         self._welcomed = welcomed
         self._dispatch = {
@@ -71,10 +79,13 @@ class Link(MessageSocket):
         self._dispatch[type(message)](message)
 
     def on_closed(self) -> None:
-        self._runtime.link_lost()
+        if self.welcome:
+            self._runtime.link_lost()
         self.lost.set()
 
-    def _on_welcome(self, _: Welcome) -> None:
+    def _on_welcome(self, welcome: Welcome) -> None:
+        self.welcome = welcome
+        self.quicken(welcome.heartbeat)
         self._runtime.socket = self
         self._welcomed()
 
@@ -96,6 +107,8 @@ class Uplink:
         self._runtime = runtime
         self._report = report
         self._heartbeat = heartbeat
+        self._servers_heartbeat = math.inf
+        self._rota = Rota.shuffled(identity.addresses, head_start=HEAD_START_SECONDS)
         self._instance = secrets.token_hex(16)
         self._link: Link | None = None
         self._told: Status | None = None
@@ -110,21 +123,21 @@ class Uplink:
         failures = 0
         while True:
             self._reload_identity()
-            addresses = self._identity.addresses
-            address = addresses[failures % len(addresses)]
-            started = loop.time()
+            count = len(self._rota.order)
             try:
-                await self._serve(address)
-            except UnreachableError as error:
-                cause = certificate.explain_failure(self._identity, error)
-                self._set_state(False, f"cannot reach {address}: {cause}")
-            except ConsortiumError as error:
-                self._set_state(False, f"{address} refused this agent: {error}")
+                address, link = await self._dial_any()
+            except NoAnswerError as error:
+                self._set_state(False, self._explain(error.problems))
+                failed = count
             else:
-                if loop.time() - started > _STEADY_SECONDS:
+                started, failed = loop.time(), 1
+                await self._serve(address, link)
+                self._rota.put_last(address)
+                if link.welcome and not link.refusal and loop.time() - started > _STEADY_SECONDS:
                     failures = 0
-            await self.pause_before_retry(failures)
-            failures += 1
+            # The pause grows only once every address has had its turn.
+            await self.pause_before_retry(failures // count)
+            failures += failed
 
     def new_link(self, runtime: Runtime, welcomed: Callable[[], None]) -> Link:
         return Link(runtime, welcomed)
@@ -140,7 +153,7 @@ class Uplink:
             self._link.send(status)
 
     def _reload_identity(self) -> None:
-        """A renewal may have changed the CA, and an enrolment everything."""
+        """A renewal may have changed the CA, the owner the addresses, an enrolment everything."""
         folder, files = self._identity.folder, []
         with suppress(OSError):
             files = [(folder / name).read_bytes() for name in (KEY_FILE, RECORD_FILE)]
@@ -152,6 +165,8 @@ class Uplink:
             self._identity = Identity.as_recorded(folder)
         except ConsortiumError as error:
             log.warning("%s", printable(str(error)))
+        if sorted(self._identity.addresses) != sorted(self._rota.order):
+            self._rota = Rota.shuffled(self._identity.addresses, head_start=HEAD_START_SECONDS)
 
     async def _renew(self, link: Link) -> None:
         while True:
@@ -166,23 +181,41 @@ class Uplink:
                 log.info("The certificate is renewed.")
                 link.send(Renewed())
 
-    async def _serve(self, address: str) -> None:
+    async def _dial_any(self) -> tuple[str, Link]:
+        sole = len(self._rota.order) == 1
+        balanced = sole and self._servers_heartbeat < _CLUSTER_HEARTBEAT_SECONDS
+        rounds = _DIALS_AT_A_BALANCER if balanced else 1
+        return await self._rota.first_to_answer(self._dial, Link.close, rounds=rounds)
+
+    async def _dial(self, address: str) -> Link:
         link = self.new_link(
             self._runtime, lambda: self._set_state(True, f"connected to {address}")
         )
+        self._context = self._context or self._identity.tls_context()
+        return await dial(
+            link,
+            f"wss://{address}{LINK_PATH}",
+            self._context,
+            max_frame=MAX_FRAME,
+            heartbeat=self._heartbeat,
+            handshake_seconds=self._patience(),
+            server_hostname=SERVER_NAME,
+            proxy=self._identity.proxy,
+        )
+
+    def _patience(self) -> float:
+        heartbeat = min(self._heartbeat, self._servers_heartbeat)
+        return max(CONNECT_SECONDS, _HEARTBEATS_IN_A_QUEUE * heartbeat)
+
+    async def _serve(self, address: str, link: Link) -> None:
+        def give_up_unless_welcomed() -> None:
+            if not link.welcome:
+                link.fault = "it did not take this agent in time"
+                link.abort()
+
         renewing = asyncio.create_task(self._renew(link))
+        timer = asyncio.get_running_loop().call_later(self._patience(), give_up_unless_welcomed)
         try:
-            self._context = self._context or self._identity.tls_context()
-            await dial(
-                link,
-                f"wss://{address}{LINK_PATH}",
-                self._context,
-                max_frame=MAX_FRAME,
-                heartbeat=self._heartbeat,
-                handshake_seconds=max(CONNECT_SECONDS, _HEARTBEATS_IN_A_QUEUE * self._heartbeat),
-                server_hostname=SERVER_NAME,
-                proxy=self._identity.proxy,
-            )
             self._link = link
             link.send(self._hello())
             self._poll_policy()
@@ -190,12 +223,25 @@ class Uplink:
         finally:
             if self._poll:
                 self._poll.cancel()
+            timer.cancel()
             renewing.cancel()
             self._link = None
             link.close()
+        if link.welcome:
+            self._servers_heartbeat = link.welcome.heartbeat
         if link.refusal:
-            raise link.refusal
-        self._set_state(False, f"lost the link to {address}: {link.fault or 'it was closed'}")
+            self._set_state(False, self._explain({address: link.refusal}))
+        else:
+            self._set_state(False, f"lost the link to {address}: {link.fault or 'it was closed'}")
+
+    def _explain(self, problems: dict[str, ConsortiumError]) -> str:
+        # In one order, so that the same trouble is logged once.
+        return "; ".join(
+            f"cannot reach {address}: {certificate.explain_failure(self._identity, error)}"
+            if isinstance(error, UnreachableError)
+            else f"{address} refused this agent: {error}"
+            for address, error in sorted(problems.items())
+        )
 
     def _poll_policy(self) -> None:
         self._poll = asyncio.get_running_loop().call_later(_POLICY_POLL_SECONDS, self._poll_policy)

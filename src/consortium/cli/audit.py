@@ -84,7 +84,7 @@ async def list_records(
 @connected
 async def export(client: AsyncClient, form: str, after: int, follow: bool) -> None:
     """Print the log, oldest first."""
-    host = urlsplit(client.profile.url).hostname or ""
+    host = urlsplit(client.profile.urls[0]).hostname or ""
     async for page in _pages(client, after, follow):
         lines = [syslog_line(line, host) for line in page] if form == "syslog" else page
         if sys.stdout.isatty():

@@ -34,8 +34,10 @@ async def write_profile(
     """The file is claimed before `issue` is called, since a token is shown only once."""
     theirs = replace(ours, ca=ours.ca and str(Path(ours.ca).absolute()), ca_pem=ours.trusted_pem())
     if url:
+        theirs.url = url
         # The certificate is known to hold the name that we use, and need not hold theirs.
-        theirs.url, theirs.server_name = url, ours.server_name or urlsplit(ours.url).hostname
+        if len(hosts := {urlsplit(each).hostname for each in ours.urls}) == 1:
+            theirs.server_name = ours.server_name or hosts.pop()
     with explained(f"write {path}"):
         try:
             os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
@@ -48,6 +50,6 @@ async def write_profile(
         path.unlink()
         raise
     notice(f"Wrote {path} for {issued.user}, valid until {local_time(issued.expires_at)}.")
-    if urlsplit(theirs.url).hostname in _LOOPBACK:
+    if all(urlsplit(each).hostname in _LOOPBACK for each in theirs.urls):
         notice(f"It names {theirs.url}, which is this machine. For another, use --url.")
     return issued

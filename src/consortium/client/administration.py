@@ -41,7 +41,7 @@ class Administration:
     async def create_sign_in_link(self) -> access.SignInLink:
         """A link that signs one browser in to the web console as this user."""
         link = await self._connection.call(calls.CreateSignInLink())
-        return access.SignInLink(self.profile.url.rstrip("/") + link.url, link.expires_at)
+        return access.SignInLink(self._connection.url + link.url, link.expires_at)
 
     async def list_tokens(
         self, user: str | None = None, *, after: str | None = None, limit: int | None = None

@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+from collections import Counter
 from functools import cache
 from typing import Any, TypeVar
 
@@ -13,10 +14,12 @@ from consortium.errors import (
     LimitError,
     NotFoundError,
     ProtocolError,
+    UnavailableError,
     UnreachableError,
     error_from_code,
 )
-from consortium.link.socket import MessageSocket, dial
+from consortium.link.rota import NoAnswerError, Rota
+from consortium.link.socket import HEARTBEAT_SECONDS, QUICK_HEARTBEAT_SECONDS, MessageSocket, dial
 from consortium.protocol.calls import SOCKET_PATH, Call, RawReply, Request, Submit, result_type
 from consortium.protocol.frames import FrameDecoder
 from consortium.protocol.limits import MAX_FRAME, MAX_REPLY, MIB
@@ -25,6 +28,7 @@ from consortium.support.profile import Profile
 from consortium.support.tls import OTHER_AUTHORITY, client_context
 
 RECONNECT_SECONDS = 300.0
+HEAD_START_SECONDS = 1.0
 _NEW_CA = " The profile's `ca` file or `ca_pem` must hold the server's present keys/ca.pem."
 
 T = TypeVar("T")
@@ -48,6 +52,10 @@ class _Socket(MessageSocket):
 class Connection:
     def __init__(self, profile: Profile, reconnect_for: float) -> None:
         self._profile = profile
+        self._rota = Rota(profile.urls, head_start=HEAD_START_SECONDS)
+        self.url = profile.urls[0]
+        """The one that answered last."""
+        self._turned_away: Counter[int] = Counter()
         self._reconnect_for = reconnect_for
         self._socket: _Socket | None = None
         self._dialling: asyncio.Task[None] | None = None
@@ -73,6 +81,7 @@ class Connection:
             raise
         finally:
             del self._pending[call_id]
+            self._turned_away.pop(call_id, None)
 
     async def close(self) -> None:
         socket, self._socket = self._socket, None
@@ -87,6 +96,11 @@ class Connection:
         call, reply = self._pending.get(message.id, (None, None))
         if call is None or reply is None or reply.done():
             return
+        if message.error == UnavailableError.code and self._socket:
+            self._turned_away[message.id] += 1
+            if self._turned_away[message.id] < len(self._rota.order):
+                self._socket.close()
+                return
         try:
             repeated = message.id <= self._repeated_through
             if message.error == NotFoundError.code and call.removes and repeated:
@@ -103,6 +117,7 @@ class Connection:
         if socket is not self._socket:
             return
         self._socket, self._repeated_through = None, self._last_id
+        self._rota.put_last(self.url)
         if socket.fault:
             self._fail_all(ProtocolError(f"The connection was dropped: {socket.fault}"))
         for call, _ in self._pending.values():
@@ -122,14 +137,18 @@ class Connection:
         failures = 0
         while self._pending:
             try:
-                socket = await self._dial()
-            except UnreachableError as error:
-                if loop.time() >= give_up or isinstance(error.__cause__, ssl.CertificateError):
-                    where = f"Cannot reach the server at {self._profile.url}"
-                    strange = getattr(error.__cause__, "verify_code", None) in OTHER_AUTHORITY
-                    return self._fail_all(UnreachableError(f"{where}: {error}.{_NEW_CA * strange}"))
-            except ConsortiumError as error:
-                return self._fail_all(error)
+                self.url, socket = await self._rota.first_to_answer(self._dial, _Socket.close)
+            except NoAnswerError as error:
+                if refusal := error.refusal():
+                    return self._fail_all(refusal)
+                causes = [each.__cause__ for each in error.problems.values()]
+                if loop.time() >= give_up or all(
+                    isinstance(each, ssl.CertificateError) for each in causes
+                ):
+                    strange = any(
+                        getattr(each, "verify_code", None) in OTHER_AUTHORITY for each in causes
+                    )
+                    return self._fail_all(UnreachableError(f"{error}{_NEW_CA * strange}"))
             else:
                 if socket.transport:
                     self._socket, self._was_connected = socket, True
@@ -140,7 +159,7 @@ class Connection:
             failures += 1
         return None
 
-    async def _dial(self) -> _Socket:
+    async def _dial(self, url: str) -> _Socket:
         profile = self._profile
         ca_pem = profile.trusted_pem()
         try:
@@ -150,10 +169,11 @@ class Connection:
             raise InvalidRequestError(f"{source} is not a PEM certificate.") from None
         return await dial(
             _Socket(self),
-            f"wss{profile.url.removeprefix('https')}{SOCKET_PATH}",
+            f"wss{url.removeprefix('https')}{SOCKET_PATH}",
             context,
             max_frame=MAX_REPLY,
             headers={"Authorization": f"Bearer {profile.token}"},
+            heartbeat=QUICK_HEARTBEAT_SECONDS if len(self._rota.order) > 1 else HEARTBEAT_SECONDS,
             server_hostname=profile.server_name,
         )
 

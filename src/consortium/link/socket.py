@@ -12,6 +12,7 @@ import picows
 from picows import WSCloseCode, WSFrame, WSListener, WSMsgType, WSTransport
 
 from consortium.errors import ProtocolError, UnreachableError, error_from_code
+from consortium.link.silence import SilenceWatch
 from consortium.link.tcp import dialled_socket
 from consortium.protocol.frames import HEADROOM, FrameBuilder, FrameDecoder
 from consortium.protocol.limits import KIB
@@ -20,6 +21,8 @@ from consortium.support.tls import explain_tls_error
 
 HEARTBEAT_SECONDS = 10.0
 """A silent peer is pinged after this long, and dropped after as long again."""
+QUICK_HEARTBEAT_SECONDS = 3.0
+"""For a client that has another address to go to."""
 CONNECT_SECONDS = 10.0
 ERROR_HEADER = "Consortium-Error"
 # Of a heartbeat. On a slow link a ping waits too long behind a transfer to be answered in time,
@@ -98,6 +101,14 @@ class MessageSocket(WSListener):
             self.transport.send_ping(_TIMING)
         return (self._round_trip or 0) > _FAR_SECONDS
 
+    def quicken(self, heartbeat: float) -> None:
+        """Take up the shorter heartbeat of a peer that pulses at that pace itself."""
+        if self.transport and heartbeat < self.heartbeat:
+            self.heartbeat = heartbeat
+            self._pulse_timer.cancel()
+            self._pulse_later()
+            SilenceWatch(self.transport.underlying_transport, 2 * heartbeat, self._on_silence)
+
     def when_writable(self, callback: Callable[[], None]) -> None:
         self._blocked[callback] = None
 
@@ -164,6 +175,10 @@ class MessageSocket(WSListener):
         self.congested = False
         # Later, since this may be called from within a write.
         self._loop.call_soon(self._serve_blocked)
+
+    def _on_silence(self) -> None:
+        self.fault = self.fault or f"nothing came for {2 * self.heartbeat:g} s"
+        self.abort()
 
     def _pulse_later(self) -> None:
         self._pulse_timer = self._loop.call_later(_PULSE_SHARE * self.heartbeat, self._pulse)

@@ -169,6 +169,9 @@ class Hello(Wire, tag=10):
 class Welcome(Wire, tag=11):
     """The link is up. A task's output resumes at the first `Flow` for it."""
 
+    heartbeat: Annotated[float, Meta(ge=0.1)]
+    """The server's, in seconds. An agent whose own is longer takes this one."""
+
 
 class Refusal(Wire, tag=12):
     """Why the server is about to close the connection."""

@@ -19,6 +19,7 @@ ADMIN_PROFILE = "admin.toml"
 
 class Profile(msgspec.Struct, forbid_unknown_fields=True):
     url: str
+    """The API's address; for several nodes, theirs with commas between."""
     ca: str | None = None
     """The path of the CA's certificate. In a file, a relative one starts at the file's folder.
 
@@ -54,6 +55,10 @@ class Profile(msgspec.Struct, forbid_unknown_fields=True):
             raise InvalidRequestError(f"{file}: token holds characters that no token has.")
         return profile
 
+    @property
+    def urls(self) -> list[str]:
+        return [each.strip().rstrip("/") for each in self.url.split(",")]
+
     def trusted_pem(self) -> str | None:
         if self.ca_pem is not None or self.ca is None:
             return self.ca_pem
@@ -65,8 +70,12 @@ class Profile(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def parse_url(text: str) -> str:
+    return ",".join(map(_parse_one_url, text.split(",")))
+
+
+def _parse_one_url(text: str) -> str:
     with suppress(ValueError):
         parts = urlsplit(text.strip())
         if parts.scheme == "https" and parts.hostname and parts.port != 0:
             return parts.geturl().rstrip("/")
-    raise InvalidRequestError("url must be like https://HOST:PORT.")
+    raise InvalidRequestError("url must be like https://HOST:PORT, or several with commas between.")

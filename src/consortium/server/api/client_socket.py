@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from consortium.errors import ConsortiumError, InvalidRequestError, LimitError
-from consortium.link.socket import MessageSocket
+from consortium.link.socket import QUICK_HEARTBEAT_SECONDS, MessageSocket
 from consortium.protocol.calls import Call, Reply, Request
 from consortium.protocol.complaints import invalid
 from consortium.protocol.data import clean_text
@@ -36,6 +36,7 @@ def decode_call(encoded: msgspec.Raw) -> Call[Any] | None:
 
 class ClientSocket(MessageSocket):
     decoder = FrameDecoder(Request)
+    heartbeat = QUICK_HEARTBEAT_SECONDS
 
     def __init__(self, api: Api, session: Session, open_: set["ClientSocket"]) -> None:
         super().__init__()

@@ -178,7 +178,7 @@ class AgentLink(MessageSocket):
         self._roster.see(member, online=True)
         log.info("%s is online, from %s.", member.name, self.peer, extra={"agent": member.name})
         self._renewals.watch(self, member, self._credential)
-        self.send(Welcome())
+        self.send(Welcome(self.heartbeat))
         return self._dispatcher.connect(lane, self, hello)
 
     def _on_item(self, item: Item) -> None:
