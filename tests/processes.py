@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -43,6 +44,18 @@ async def async_wait_until(condition, timeout=PATIENCE):
         await asyncio.sleep(_POLL_SECONDS)
 
 
+def free_address(cleanup):
+    """A loopback HOST:PORT that no other test is given until the ExitStack closes."""
+    holder = cleanup.enter_context(socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    address = "{}:{}".format(*holder.getsockname())
+    # Only Linux lets a listener share a port with a socket that is merely bound.
+    if sys.platform != "linux":
+        holder.close()
+    return address
+
+
 class Program:
     """A process that can be stopped or killed, and started again with the same `args`."""
 
@@ -66,12 +79,7 @@ class Program:
         assert not self.running, "it is running already"
         with self._log.open("ab") as log:
             self.process = subprocess.Popen(
-                self.args,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=self._fleet.env,
-                cwd=self._fleet.folder,
+                self.args, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **self._options()
             )
         if wait:
             self.wait_ready()
@@ -99,6 +107,13 @@ class Program:
         self.process.kill()
         self.process.wait()
 
+    def freeze(self):
+        """Send SIGSTOP. Its sockets stay open, and say nothing."""
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
     def log(self):
         """All that it has printed, over all its starts."""
         return self._log.read_text(errors="replace")
@@ -109,6 +124,9 @@ class Program:
         for orphan in self._orphans:
             with suppress(psutil.Error):
                 orphan.kill()
+
+    def _options(self):
+        return {"env": self._fleet.env, "cwd": self._fleet.folder}
 
     def _note_children(self):
         if self.running:
@@ -166,15 +184,7 @@ class Fleet:
         self._cleanup.close()
 
     def free_address(self):
-        """A loopback HOST:PORT that no other test is given while this fleet lives."""
-        holder = self._cleanup.enter_context(socket.socket())
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
-        address = "{}:{}".format(*holder.getsockname())
-        # Only Linux lets a listener share a port with a socket that is merely bound.
-        if sys.platform != "linux":
-            holder.close()
-        return address
+        return free_address(self._cleanup)
 
     def start_server(self, *args, limits=None):
         """`limits` is a dict for the `[limits]` table of server.toml."""
