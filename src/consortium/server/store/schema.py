@@ -1,21 +1,44 @@
 """The tables. Times are seconds since the epoch; `LargeBinary` columns hold MessagePack."""
 
+from typing import Any
+
+import sqlalchemy
 from sqlalchemy import (
     BigInteger,
     Boolean,
     CheckConstraint,
     Column,
     Double,
+    Identity,
     Index,
     Integer,
     LargeBinary,
     MetaData,
     Table,
-    Text,
     text,
 )
 
 metadata = MetaData()
+
+# Sorted byte by byte on both databases, whatever the locale.
+Text = sqlalchemy.Text().with_variant(sqlalchemy.Text(collation="C"), "postgresql")
+# Only a key of exactly this type is SQLite's own row number.
+RowNumber = BigInteger().with_variant(Integer, "sqlite")
+
+
+def _partial(name: str, *columns: str, where: str, **options: Any) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where), **options)
+
+
+def _only(dialect: str, index: Index) -> Index:
+    index.info["only"] = dialect
+    return index.ddl_if(dialect=dialect)
+
+
+def _cluster_index(name: str, *columns: str, where: str, **options: Any) -> Index:
+    """For what nodes ask about each other's work, which one process knows by heart."""
+    return _only("postgresql", Index(name, *columns, postgresql_where=text(where), **options))
+
 
 agents = Table(
     "agents",
@@ -31,8 +54,11 @@ agents = Table(
     Column("last_launch", BigInteger, nullable=False),
     Column("last_seen", Double),
     Column("online", Boolean, nullable=False),
+    Column("node", BigInteger),  # The node that holds it.
+    Column("changed", BigInteger),  # The transaction that last changed it: see ROUTINES.
     Column("report", LargeBinary, nullable=False),
-    Index("agents_by_name", "name", unique=True, sqlite_where=text("revoked_at IS NULL")),
+    _partial("agents_by_name", "name", unique=True, where="revoked_at IS NULL"),
+    _only("postgresql", Index("agents_by_change", "changed")),
 )
 
 invites = Table(
@@ -86,8 +112,16 @@ approval_rules = Table(
 audit = Table(
     "audit",
     metadata,
-    Column("seq", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("seq", RowNumber, primary_key=True, autoincrement=False),
     Column("line", Text, nullable=False),
+)
+
+# In a cluster, records wait here for the leader to chain them.
+audit_pending = Table(
+    "audit_pending",
+    metadata,
+    Column("id", RowNumber, Identity(), primary_key=True),
+    Column("record", Text, nullable=False),
 )
 
 jobs = Table(
@@ -104,19 +138,21 @@ jobs = Table(
     Column("state", Text, nullable=False),
     Column("message", Text, nullable=False),
     Column("finished_at", Double),
+    Column("released", Integer, nullable=False, server_default=text("0")),
+    Column("released_at", Double, nullable=False, server_default=text("0")),
     Column("counts", LargeBinary, nullable=False),
     Column("plan", LargeBinary, nullable=False),
     Index("jobs_by_key", "key", "submitted_by", unique=True),
     Index("jobs_by_capability", "capability", "id"),
     Index("jobs_by_state", "state", "id"),
     Index("jobs_by_submitter", "submitted_by", "id"),
-    Index("jobs_unfinished", "id", sqlite_where=text("finished_at IS NULL")),
+    _partial("jobs_unfinished", "id", where="finished_at IS NULL"),
 )
 
 audit_index = Table(
     "audit_index",
     metadata,
-    Column("seq", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("seq", RowNumber, primary_key=True, autoincrement=False),
     Column("actor", Text, nullable=False),
     Column("action", Text, nullable=False),
     Column("agent", Text, nullable=False),
@@ -155,9 +191,16 @@ tasks = Table(
     # See search.py. The columns after the id let a filter be tested without reading the row.
     Index("tasks_by_agent", "agent", "id", "capability", "submitted_by"),
     Index("tasks_by_kind", "state", "capability", "submitted_by", "id", "agent"),
-    Index("tasks_by_key", "key"),
-    Index("tasks_by_job", "job_id", "id", sqlite_where=text("job_id IS NOT NULL")),
-    Index("tasks_by_rank", "job_id", "job_rank", sqlite_where=text("job_rank IS NOT NULL")),
+    _only("sqlite", Index("tasks_by_key", "key")),
+    _cluster_index("tasks_once", "key", "submitted_by", unique=True, where="key IS NOT NULL"),
+    _partial("tasks_by_job", "job_id", "id", where="job_id IS NOT NULL"),
+    _partial("tasks_by_rank", "job_id", "job_rank", where="job_rank IS NOT NULL"),
+    _cluster_index("tasks_unfinished", "agent_id", where="finished_at IS NULL"),
+    _cluster_index(
+        "tasks_unranked",
+        "job_id",
+        where="job_id IS NOT NULL AND job_rank IS NULL AND finished_at IS NOT NULL",
+    ),
     CheckConstraint("(finished_at IS NULL) = (result IS NULL)", name="tasks_end_with_a_result"),
 )
 
@@ -182,13 +225,25 @@ artifacts = Table(
     Column("complete", Boolean, nullable=False),
     Index("artifacts_by_task", "task_id"),
     Index("artifacts_by_age", "created_at"),
+    _cluster_index("artifacts_growing", "id", where="digest IS NULL"),
+)
+
+# The objects that make up an artifact or a spill in a bucket.
+parts = Table(
+    "parts",
+    metadata,
+    Column("owner", Text, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    Column("size", BigInteger, nullable=False),
+    Column("key", Text, nullable=False),
+    Index("parts_by_key", "key"),
 )
 
 # One row, which the check for readiness writes.
 probes = Table(
     "probes",
     metadata,
-    Column("id", Integer, primary_key=True),
+    Column("id", Integer, primary_key=True, autoincrement=False),
     Column("at", Double, nullable=False),
 )
 
@@ -198,4 +253,77 @@ schedules = Table(
     Column("name", Text, primary_key=True),
     Column("definition", LargeBinary, nullable=False),
     Column("progress", LargeBinary, nullable=False),
+)
+
+# A node whose row is gone is fenced: it can commit nothing more. Ids are never given out again.
+nodes = Table(
+    "nodes",
+    metadata,
+    Column("id", RowNumber, Identity(), primary_key=True),
+    Column("token", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("version", Text, nullable=False),
+    Column("api_address", Text, nullable=False),
+    Column("started_at", Double, nullable=False),
+    Column("draining", Boolean, nullable=False, server_default=text("false")),
+    Column("commits", BigInteger, nullable=False, server_default=text("0")),
+    sqlite_autoincrement=True,
+)
+
+leases = Table(
+    "leases",
+    metadata,
+    Column("node", BigInteger, primary_key=True, autoincrement=False),
+    Column("beat", BigInteger, nullable=False),
+)
+
+mail = Table(
+    "mail",
+    metadata,
+    Column("id", RowNumber, Identity(), primary_key=True),
+    Column("node", BigInteger, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Index("mail_by_node", "node", "id"),
+)
+
+# What every node keeps a copy of. A new version tells it to read again.
+shared = Table(
+    "shared",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("version", BigInteger, nullable=False),
+    Column("value", LargeBinary),
+)
+
+FENCED, ALREADY_APPLIED = "CN001", "CN002"
+"""The SQLSTATEs of `fence`."""
+
+_WATCHED = ", ".join(each.name for each in agents.c if each.name != "last_launch")
+
+# What PostgreSQL has besides. The lock that `fence` takes makes the deletion of a node's row wait
+# for that node's commit, so whoever fenced it then reads all that it will ever have written.
+ROUTINES = (
+    f"""
+    CREATE FUNCTION fence(node bigint, serial bigint) RETURNS void LANGUAGE plpgsql AS $$
+    BEGIN
+        IF serial IS NOT NULL THEN
+            UPDATE nodes SET commits = serial WHERE id = node AND commits < serial;
+            IF FOUND THEN RETURN; END IF;
+        END IF;
+        PERFORM FROM nodes WHERE id = node FOR KEY SHARE;
+        IF NOT FOUND THEN
+            RAISE 'this node was fenced' USING ERRCODE = '{FENCED}';
+        ELSIF serial IS NOT NULL THEN
+            RAISE 'this commit was already applied' USING ERRCODE = '{ALREADY_APPLIED}';
+        END IF;
+    END $$""",
+    """
+    CREATE FUNCTION stamp_change() RETURNS trigger LANGUAGE plpgsql AS $$
+    BEGIN
+        NEW.changed := pg_current_xact_id()::text::bigint;
+        RETURN NEW;
+    END $$""",
+    f"""
+    CREATE TRIGGER agents_changed BEFORE INSERT OR UPDATE OF {_WATCHED}
+    ON agents FOR EACH ROW EXECUTE FUNCTION stamp_change()""",
 )

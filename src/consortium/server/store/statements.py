@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import Table, bindparam, delete, insert, null, update
+from sqlalchemy import Integer, Table, bindparam, delete, insert, literal_column, null, update
 from sqlalchemy.dialects.sqlite import insert as upsert
 
 from consortium.protocol.audit import GENESIS, Head, chain, stated_hash
@@ -17,15 +17,22 @@ from consortium.server.store.schema import (
     probes,
     roles,
     schedules,
+    shared,
     tasks,
     tokens,
     users,
 )
 from consortium.server.store.writer import Statement, Values
 
+_ONE = literal_column("1", Integer)
+
 
 def _insert(table: Table, *names: str) -> Statement:
     return Statement(insert(table).values({n: bindparam(n) for n in names or table.c.keys()}))
+
+
+def _insert_without(table: Table, *left_out: str) -> Statement:
+    return _insert(table, *(each.name for each in table.c if each.name not in left_out))
 
 
 def _update(table: Table, *names: str, clear: tuple[str, ...] = ()) -> Statement:
@@ -60,13 +67,13 @@ USE_INVITE = _update(invites, "uses_left")
 DELETE_INVITE = _delete(invites, "secret_hash")
 
 REVOKE_AGENT = _update(agents, "revoked_at")
-ADD_AGENT = _insert(agents)
+ADD_AGENT = _insert_without(agents, "node", "changed")
 LABEL_AGENT = _update(agents, "labels")
 CERTIFY_AGENT = _update(agents, "issuer", "certified_until")
 SEE_AGENT = _update(agents, "last_seen", "online", "report")
 COUNT_LAUNCH = _update(agents, "last_launch")
 
-ADD_JOB = _insert(jobs)
+ADD_JOB = _insert_without(jobs, "released", "released_at")
 UPDATE_JOB = _update(jobs, "state", "message", "finished_at", "counts")
 
 ADD_TASK = _insert(
@@ -96,6 +103,10 @@ ADVANCE_SCHEDULE = _update(schedules, "progress")
 DELETE_SCHEDULE = _delete(schedules, "name")
 
 SAVE_PROBE = _save(probes, "at")
+
+_first = upsert(shared).values(name=bindparam("name"), value=bindparam("value"), version=_ONE)
+_next = {"value": _first.excluded.value, "version": shared.c.version + _ONE}
+SAVE_SHARED = Statement(_first.on_conflict_do_update(index_elements=["name"], set_=_next))
 
 
 def _chained(driver: Any, records: list[Values]) -> list[Values]:
