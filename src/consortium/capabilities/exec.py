@@ -1,8 +1,9 @@
 """Run a command, with live output."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 from consortium.framework.agents import (
@@ -12,6 +13,8 @@ from consortium.framework.agents import (
     TaskStreamClosedError,
 )
 from consortium.framework.options import DictionaryValueOption, ListValueOption, SingleValueOption
+
+Write = Callable[[bytes], Awaitable[None]]
 
 
 class Exec(BaseAgentCapability):
@@ -38,6 +41,12 @@ class Exec(BaseAgentCapability):
             value_type=bool,
             default_value=True,
         ),
+        SingleValueOption(
+            name="stdout_as_artifact",
+            description="Put stdout only in an artifact, which can be deleted.",
+            value_type=bool,
+            default_value=False,
+        ),
     ]
 
     @classmethod
@@ -45,22 +54,31 @@ class Exec(BaseAgentCapability):
         return bool(arguments["interactive"])
 
     async def on_execute(self) -> Success | Failure:
-        if not self.task.arguments["interactive"]:
-            return await self._receive()
-        with forwarding_input(self):
-            return await self._receive()
+        with forwarding_input(self) if self.task.arguments["interactive"] else nullcontext():
+            if not self.task.arguments["stdout_as_artifact"]:
+                return await self._receive(self.write_output)
+            artifact = self.services.artifacts.create("stdout.bin")
+            try:
+                return await self._receive(artifact.write)
+            except BaseException:
+                artifact.discard()
+                raise
 
-    async def _receive(self) -> Success | Failure:
+    async def _receive(self, write_stdout: Write) -> Success | Failure:
+        writers: dict[str, Write] = {
+            "stdout": write_stdout,
+            "stderr": partial(self.write_output, stream="stderr"),
+        }
         while (message := await self.recv_from_agent()).payload:
-            stream = message.data.get("stream")
-            await self.write_output(
-                message.payload.data, "stderr" if stream == "stderr" else "stdout"
-            )
+            stream = "stderr" if message.data.get("stream") == "stderr" else "stdout"
+            await writers[stream](message.payload.data)
             self.checkpoint_if_due()
         data = {"stdout": "", "stderr": ""} | message.data
-        for name in ("stdout", "stderr"):
+        if self.task.arguments["stdout_as_artifact"] and isinstance(data["stdout"], str):
+            data["stdout"] = data["stdout"].encode()
+        for name, write in writers.items():
             if isinstance(rest := data[name], bytes):
-                await self.write_output(rest, name)
+                await write(rest)
                 data[name] = ""
         return (Success if message.success else Failure)(message, data=data)
 
