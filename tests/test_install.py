@@ -67,3 +67,6 @@ def test_demo_runs_from_a_fresh_install(package, source, tmp_path):
     assert "enroll" in run(scripts / "consortium-agent", "--help", cwd=tmp_path)
     for data in ("py.typed", "server/console/assets/console.js", "server/console/templates"):
         assert list(environment.glob(f"**/site-packages/consortium/{data}"))
+    collection = "**/site-packages/ansible_collections/consortium/fleet"
+    for data in ("meta/runtime.yml", "plugins/connection/agent.py"):
+        assert list(environment.glob(f"{collection}/{data}"))
