@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+import signal
 import socket
 import sys
 import tempfile
@@ -30,7 +31,7 @@ from consortium.agent.status import STATUS_FILE, read_status
 from consortium.errors import ConflictError, NotFoundError
 from consortium.link.socket import HEARTBEAT_SECONDS
 from consortium.protocol.invites import MAX_TOKEN_LENGTH, Invite, fingerprint
-from consortium.support import eventloop
+from consortium.support import completion, eventloop
 from consortium.support.addresses import parse_address
 from consortium.support.command_line import (
     CONTEXT_SETTINGS,
@@ -48,6 +49,7 @@ from consortium.support.command_line import (
 from consortium.support.display import printable
 from consortium.support.files import explained, lock_folder, sync_folder
 from consortium.support.folders import default_agent_folder
+from consortium.support.service_files import installed_program, service_file, service_options
 
 _STOP_SECONDS = DRAIN_SECONDS + 5
 
@@ -175,20 +177,49 @@ def warn_of_full_control(folder: Path) -> None:
     help="Ping a server that is silent this long; dial again after as long again. "
     "A server with a shorter one sets the pace.",
 )
-def start(folder: Path, handler_folders: tuple[Path, ...], drain: float, heartbeat: float) -> None:
+@click.option(
+    "--keep-commands",
+    is_flag=True,
+    help="After SIGTERM, leave running the commands that outlast --drain, such as an upgrade.",
+)
+def start(
+    folder: Path,
+    handler_folders: tuple[Path, ...],
+    drain: float,
+    heartbeat: float,
+    keep_commands: bool,
+) -> None:
     """Run the agent in the foreground, until Ctrl-C or SIGTERM."""
     if heartbeat <= 0:
         raise click.UsageError("--heartbeat must be more than 0.")
 
     async def serve() -> None:
         # The loop calls back only once we wait, and by then the service exists.
-        eventloop.on_stop_signal(lambda: service.stop())
+        eventloop.on_stop_signal(
+            lambda: service.stop(), lambda: service.stop(keep_commands=keep_commands)
+        )
         handlers = HandlerRegistry.load(handler_folders)
         service = AgentService(folder, handlers, drain=drain, heartbeat=heartbeat)
         await service.run()
 
     set_up_logging()
     eventloop.run(serve())
+
+
+@agent.command("service-file")
+@service_options
+@_data_option
+@handlers_option
+def print_service_file(
+    manager: str, user: str, folder: Path, handler_folders: tuple[Path, ...]
+) -> None:
+    """Print a systemd unit or a launchd job for this agent. It installs nothing."""
+    words = [installed_program("consortium-agent"), "start", "--data", folder.absolute()]
+    words += [word for each in handler_folders for word in ("--handlers", each.absolute())]
+    say(service_file(manager, "agent", [*words, "--keep-commands"], user).rstrip())
+
+
+agent.add_command(completion.command)
 
 
 @agent.command()
@@ -335,4 +366,5 @@ def _signal_agent(folder: Path) -> None:
             held = {file.path for file in process.open_files()}
             if str((folder / "lock").resolve()) in held:
                 notice(f"Stopping the agent, process {link.pid}.")
-                process.terminate()
+                # Not SIGTERM where there is a choice: that may leave its commands running.
+                process.send_signal(signal.SIGTERM if sys.platform == "win32" else signal.SIGINT)

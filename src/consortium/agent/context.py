@@ -2,6 +2,7 @@
 
 import uuid
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from consortium.agent.policy import Rules
@@ -25,7 +26,15 @@ class Input:
 class TaskContext:
     """A cancel or a timeout reaches the handler as `asyncio.CancelledError`."""
 
-    __slots__ = ("_conversation", "_launch", "arguments", "data", "payload", "policy")
+    __slots__ = (
+        "_conversation",
+        "_launch",
+        "arguments",
+        "data",
+        "handover_log",
+        "payload",
+        "policy",
+    )
 
     def __init__(
         self, launch: Launch, arguments: dict[str, Any], policy: Rules, conversation: "Conversation"
@@ -34,6 +43,11 @@ class TaskContext:
         self.data = decode_data(launch.data)
         self.payload = None if launch.payload is None else Payload(launch.payload)
         self.policy = policy
+        self.handover_log: Path | None = None
+        """Set before the cancel if the agent is stopping, and its owner wants commands to go on.
+
+        A command's further output belongs in this file.
+        """
         self._launch = launch
         self._conversation = conversation
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from pathlib import Path
 from typing import Any
 
 from consortium.agent.activity import ActivityLog
@@ -29,7 +30,7 @@ log = logging.getLogger("consortium.agent")
 
 
 class Execution:
-    __slots__ = ("_activity", "_ending", "_launch", "_timer", "line", "task")
+    __slots__ = ("_activity", "_context", "_ending", "_launch", "_timer", "line", "task")
 
     def __init__(self, launch: Launch, line: HandlerLine, activity: ActivityLog) -> None:
         self.line = line
@@ -37,6 +38,7 @@ class Execution:
         """Set while the handler runs."""
         self._launch = launch
         self._activity = activity
+        self._context: TaskContext | None = None
         self._ending = Ending.FINISHED
         self._timer: asyncio.TimerHandle | None = None
 
@@ -45,6 +47,7 @@ class Execution:
         launch = self._launch
         arguments: dict[str, Any] | None = None
         ending, text, event = Ending.FINISHED, "", "finished"
+        notes: list[str] = []
         try:
             arguments = decode_data(launch.arguments)
             if refusal:
@@ -57,7 +60,7 @@ class Execution:
                     "Its owner can add one with `consortium-agent start --handlers DIR`."
                 )
             elif self._ending is Ending.FINISHED:
-                context = TaskContext(launch, arguments, rules, self.line)
+                self._context = context = TaskContext(launch, arguments, rules, self.line)
                 self._record("started", arguments)
                 arguments = None
                 self.task = asyncio.current_task()
@@ -69,6 +72,7 @@ class Execution:
         except (GeneratorExit, KeyboardInterrupt):
             raise
         except BaseException as error:  # It ends only this task.
+            notes = getattr(error, "__notes__", [])
             expected = isinstance(error, asyncio.CancelledError | TaskStreamClosedError)
             if not (expected and (self.line.closed or self._ending is not Ending.FINISHED)):
                 text, event = self._report(error), "failed"
@@ -76,7 +80,9 @@ class Execution:
         if self._timer:
             self._timer.cancel()
         if self._ending is not Ending.FINISHED and ending is Ending.FINISHED:
-            ending, text, event = self._ending, _STOPPED[self._ending], self._ending.value
+            ending, event = self._ending, self._ending.value
+            text = mask(" ".join([_STOPPED[ending], *map(str, notes)]), launch.secrets)
+            text = clean_text(text[:4000])
         self._record(event, arguments, text)
         self.line.end(ending, text)
 
@@ -84,6 +90,12 @@ class Execution:
         if self._ending is Ending.FINISHED:
             self._ending = ending
             self._cancel()
+
+    def interrupt(self, handover_folder: Path | None) -> None:
+        # A command that was being cancelled, or had timed out, is stopped all the same.
+        if handover_folder and self._context and self._ending is Ending.FINISHED:
+            self._context.handover_log = handover_folder / f"{self._launch.task_id}.log"
+        self.stop(Ending.INTERRUPTED)
 
     def close(self) -> None:
         """The capability has returned. Neither side's outcome changes by what follows."""

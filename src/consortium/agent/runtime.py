@@ -75,9 +75,9 @@ class Runtime:
             line.detach()
         self.changed.notify()
 
-    def interrupt_all(self) -> None:
+    def interrupt_all(self, handover_folder: Path | None) -> None:
         for execution in self.executions.values():
-            execution.stop(Ending.INTERRUPTED)
+            execution.interrupt(handover_folder)
 
     def close(self) -> None:
         self.link_lost()

@@ -19,6 +19,7 @@ from consortium.support.signals import deadline_after
 from consortium.support.worker import Worker
 
 DRAIN_SECONDS = 10.0
+HANDOVER_FOLDER = "left-running"
 _CLEAN_UP_SECONDS = 10.0
 _DELIVERY_SECONDS = 2.0
 # `status` holds the lock for an instant to see whether an agent runs.
@@ -47,10 +48,15 @@ class AgentService:
         self._make_uplink = make_uplink
         self._journal_worker = journal_worker
         self._stops = 0
+        self._keep_commands = False
         self.runtime: Runtime | None = None
 
-    def stop(self) -> None:
-        """The first call lets running tasks finish, for the drain time. A second ends them now."""
+    def stop(self, *, keep_commands: bool = False) -> None:
+        """The first call lets running tasks finish, for the drain time. A second ends them now.
+
+        Their commands outlive them if every call says so.
+        """
+        self._keep_commands = keep_commands and (self._keep_commands or not self._stops)
         self._stops += 1
         if self.runtime:
             self.runtime.changed.notify()
@@ -82,7 +88,8 @@ class AgentService:
             count = len(runtime.executions)
             log.info("Stopping: %d running task(s) get %g s to finish.", count, self._drain)
         await _until(runtime, lambda: not runtime.executions or self._stops > 1, self._drain)
-        runtime.interrupt_all()
+        handover = self._folder.absolute() / HANDOVER_FOLDER
+        runtime.interrupt_all(handover if self._keep_commands else None)
         await _until(runtime, lambda: not runtime.executions, _CLEAN_UP_SECONDS)
         await _until(runtime, lambda: not (runtime.lines and runtime.socket), _DELIVERY_SECONDS)
 

@@ -9,6 +9,7 @@ from consortium.cli.connect import connected
 from consortium.cli.options import PAIR, profile_option
 from consortium.cli.paging import after_option, limit_option, up_to
 from consortium.cli.results import data_lines
+from consortium.cli.suggestions import agent_names
 from consortium.cli.tables import Coloured, ago, field_lines, label_list, local_time, print_list
 from consortium.client import Agent, AsyncClient
 from consortium.support.command_line import DURATION, json_option, notice, print_json, say
@@ -24,7 +25,7 @@ def command() -> None:
 
 
 @command.command("list")
-@click.argument("target", required=False)
+@click.argument("target", required=False, shell_complete=agent_names)
 @click.option("--online/--offline", default=None, help="Only those that are, or are not, linked.")
 @limit_option()
 @after_option("NAME")
@@ -46,7 +47,7 @@ async def list_agents(
 
 
 @command.command()
-@click.argument("name")
+@click.argument("name", shell_complete=agent_names)
 @json_option
 @connected
 async def show(client: AsyncClient, name: str, as_json: bool) -> None:
@@ -74,7 +75,7 @@ async def show(client: AsyncClient, name: str, as_json: bool) -> None:
 
 
 @command.command()
-@click.argument("name")
+@click.argument("name", shell_complete=agent_names)
 @click.argument("labels", type=PAIR, nargs=-1, metavar="[KEY=VALUE]...")
 @click.option("--remove", metavar="KEY", multiple=True, help="Take a label off.")
 @json_option
@@ -93,7 +94,7 @@ async def label(
 
 
 @command.command()
-@click.argument("target")
+@click.argument("target", shell_complete=agent_names)
 @click.option("--timeout", type=DURATION, default="60s", show_default=True, help="When to give up.")
 @json_option
 @connected
@@ -103,7 +104,7 @@ async def wait(client: AsyncClient, target: str, timeout: float, as_json: bool) 
 
 
 @command.command()
-@click.argument("name")
+@click.argument("name", shell_complete=agent_names)
 @connected
 async def revoke(client: AsyncClient, name: str) -> None:
     """Shut an agent out for good. Its host needs a new invite to come back."""

@@ -13,7 +13,7 @@ from consortium.cli.paging import limit_option, up_to
 from consortium.cli.tables import local_time, print_list
 from consortium.client import Artifact, AsyncClient
 from consortium.errors import ConsortiumError, InvalidRequestError
-from consortium.support.command_line import json_option, notice, print_json, say
+from consortium.support.command_line import complete_file, json_option, notice, print_json, say
 from consortium.support.display import format_size, printable
 from consortium.support.transfer.guard import Unguarded
 from consortium.support.transfer.landing import Landing
@@ -84,7 +84,7 @@ async def get(client: AsyncClient, artifact_id: str, output: str | None) -> None
 
 
 @command.command()
-@click.argument("file")
+@click.argument("file", shell_complete=complete_file)
 @click.option("--name", help="Default: the file's name.")
 @json_option
 @connected

@@ -9,6 +9,7 @@ from consortium.cli.connect import connected
 from consortium.cli.options import profile_option
 from consortium.cli.scaffold import write_scaffold
 from consortium.cli.schema_help import write_help
+from consortium.cli.suggestions import capability_names
 from consortium.cli.tables import field_lines, print_list
 from consortium.client import AsyncClient
 from consortium.support.command_line import FOLDER, json_option, notice, print_json, say
@@ -53,7 +54,7 @@ async def reload(client: AsyncClient) -> int:
 
 
 @command.command()
-@click.argument("name")
+@click.argument("name", shell_complete=capability_names)
 @json_option
 @connected
 async def show(client: AsyncClient, name: str, as_json: bool) -> None:

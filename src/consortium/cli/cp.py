@@ -14,6 +14,7 @@ from consortium.client import AsyncClient, EventType
 from consortium.support.command_line import (
     FAILED,
     INTERRUPTED,
+    complete_file,
     json_option,
     notice,
     print_json,
@@ -25,8 +26,10 @@ _REMOTE = re.compile(r"([^/\\:]{2,}):(.*)" if sys.platform == "win32" else r"([^
 
 
 @click.command("cp")
-@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
-@click.argument("destination")
+@click.argument(
+    "sources", nargs=-1, required=True, metavar="SOURCE...", shell_complete=complete_file
+)
+@click.argument("destination", shell_complete=complete_file)
 @click.option("-r", "--recursive", is_flag=True, help="Copy folders, with all that they hold.")
 @click.option("-p", is_flag=True, expose_value=False, help="No effect: modes and times are kept.")
 @click.option(

@@ -19,6 +19,7 @@ from consortium.cli.remote import (
 )
 from consortium.cli.starting import Start, rollout_options
 from consortium.cli.stdio import STDERR, STDOUT, Outlet, has_piped_input, read_input
+from consortium.cli.suggestions import agent_names
 from consortium.cli.watch import OnUpdate, Watch, exit_code
 from consortium.client import AsyncClient, Task, TaskState, Update
 from consortium.client.jobs import SubmitOptions
@@ -34,7 +35,7 @@ _INPUT_KEPT = 64 * MIB
 
 
 @click.command("exec", cls=RemoteCommand)
-@click.argument("target")
+@click.argument("target", shell_complete=agent_names)
 @click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...")
 @click.option("--cwd", metavar="FOLDER", help="Where to run it. Default: the user's home.")
 @click.option("--env", type=PAIR, multiple=True, help="Set a variable. Repeatable.")

@@ -2,6 +2,7 @@
 
 import gc
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 import click
 
@@ -9,6 +10,9 @@ from consortium import __version__
 from consortium.cli.options import profile_option
 from consortium.cli.without_socks import skip_socks_import
 from consortium.support.command_line import CONTEXT_SETTINGS
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 COMMANDS = {
     "demo": ("local.demo", "Run real tasks on a throwaway server and agent."),
@@ -35,6 +39,8 @@ COMMANDS = {
     "roles": ("cli.roles", "Say what users may do."),
     "approvals": ("cli.approvals", "Say which tasks wait for a second person."),
     "audit": ("cli.audit", "List, export and verify the audit log."),
+    "service-file": ("local.service_file", "Print a systemd unit or launchd job for the server."),
+    "completion": ("support.completion", "Print the script for Tab in bash, zsh or fish."),
 }
 
 
@@ -54,6 +60,16 @@ class _LazyGroup(click.Group):
         gc.freeze()
         gc.enable()
         return command
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        from click.shell_completion import CompletionItem
+
+        # From the table: click would import every command for its summary.
+        return [
+            CompletionItem(name, help=summary)
+            for name, (_, summary) in COMMANDS.items()
+            if name.startswith(incomplete)
+        ] + click.Command.shell_complete(self, ctx, incomplete)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from consortium.support.command_line import DURATION, Parsed
+from consortium.support.command_line import DURATION, Parsed, complete_file
 from consortium.support.pairs import parse_pair
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -38,6 +38,7 @@ def _remember_profile(ctx: click.Context, _: click.Parameter, path: str | None) 
 profile_option = click.option(
     "--profile",
     metavar="FILE",
+    shell_complete=complete_file,
     expose_value=False,
     callback=_remember_profile,
     help="The server to use. Default: $CONSORTIUM_PROFILE, else the local server.",

@@ -18,6 +18,7 @@ from consortium.cli.results import (
 )
 from consortium.cli.secret_words import secret_words
 from consortium.cli.starting import Start, rollout_options
+from consortium.cli.suggestions import agent_names, capability_names
 from consortium.cli.watch import Watch, exit_code
 from consortium.client import AsyncClient, Task, Update
 from consortium.client.jobs import SubmitOptions
@@ -38,8 +39,8 @@ class _RunCommand(click.Command):
 
 
 @click.command("run", cls=_RunCommand, add_help_option=False)
-@click.argument("target")
-@click.argument("capability")
+@click.argument("target", shell_complete=agent_names)
+@click.argument("capability", shell_complete=capability_names)
 @click.argument("words", nargs=-1, metavar="[NAME=VALUE]...")
 @task_options
 @rollout_options

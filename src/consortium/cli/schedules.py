@@ -10,6 +10,7 @@ from consortium.cli.options import profile_option, queue_for_option, timeout_opt
 from consortium.cli.paging import after_option, limit_option, up_to
 from consortium.cli.secret_words import secret_words
 from consortium.cli.starting import Start, rollout_options
+from consortium.cli.suggestions import agent_names, capability_names
 from consortium.cli.tables import local_time, print_list
 from consortium.client import AsyncClient, Schedule
 from consortium.client.jobs import JobOptions
@@ -38,8 +39,8 @@ async def list_schedules(
 
 @command.command()
 @click.argument("name")
-@click.argument("target")
-@click.argument("capability")
+@click.argument("target", shell_complete=agent_names)
+@click.argument("capability", shell_complete=capability_names)
 @click.argument("words", nargs=-1, metavar="[NAME=VALUE]...")
 @click.option("--cron", required=True, help="Five fields, like '30 2 * * mon-fri'.")
 @click.option("--time-zone", default="UTC", show_default=True, help="Like Europe/Berlin.")

@@ -19,6 +19,7 @@ from consortium.cli.remote import (
     run_remote,
 )
 from consortium.cli.stdio import STDIN, STDOUT, Outlet, read_input
+from consortium.cli.suggestions import agent_names
 from consortium.cli.watch import Watch
 from consortium.client import AsyncClient, ConsortiumError, Task, Update
 from consortium.support.signals import Signal
@@ -31,7 +32,7 @@ _PLAIN_SCREEN = b"\x1b[0m\x1b[?25h\x1b[?1000;1002;1003;1006;2004l\x1b[?47l\r\n"
 
 
 @click.command("shell", cls=RemoteCommand)
-@click.argument("agent")
+@click.argument("agent", shell_complete=agent_names)
 @click.option("--user", metavar="NAME", help="Log in as this user. Default: the agent's own.")
 @timeout_option
 @profile_option

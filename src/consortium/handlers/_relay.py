@@ -1,8 +1,9 @@
-"""What `exec` and `shell` share: a child's output goes out, and the child never outlives a stop."""
+"""What `exec` and `shell` share: a child's output goes out, and a stop ends the child."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -56,15 +57,22 @@ async def next_input(task: TaskContext) -> bytes | dict[str, Any] | None:
     return await message.payload.load() if message.payload else message.data
 
 
-async def relay(child: Child, emit: Emit, feed: Coroutine[Any, Any, None] | None) -> Output:
+async def relay(
+    child: Child,
+    emit: Emit,
+    feed: Coroutine[Any, Any, None] | None,
+    handover_log: Callable[[], Path | None] = lambda: None,
+) -> Output:
     """Run a child to its end, and return the last of its output, which was not emitted.
 
     If this is cancelled, or `feed` raises, the child is stopped while its input is still open:
-    it must not take that for the end of its input.
+    it must not take that for the end of its input. If `handover_log` gives a path by then, the
+    child is left running instead.
     """
+    emitting = asyncio.Lock()
     with closing(child):
         # A task of its own, so that a cancel cannot drop output that is waiting for room.
-        reading = asyncio.create_task(_read_to_exit(child, emit))
+        reading = asyncio.create_task(_read_to_exit(child, emit, emitting))
         feeding = asyncio.create_task(feed) if feed else None
         try:
             if feeding:
@@ -72,11 +80,16 @@ async def relay(child: Child, emit: Emit, feed: Coroutine[Any, Any, None] | None
                 if feeding.done() and child.exit_code is None:
                     feeding.result()
             return await asyncio.shield(reading)
-        except BaseException:
-            await child.stop(KILL_AFTER_SECONDS)
+        except BaseException as error:
+            log, running = handover_log(), child.exit_code is None
+            note = child.hand_over(log) if log and running else None
+            if note:
+                error.add_note(note)
+            elif running or not log:
+                await child.stop(KILL_AFTER_SECONDS)
             with suppress(TimeoutError, TaskStreamClosedError):
                 async with asyncio.timeout(_LAST_OUTPUT_SECONDS):
-                    await emit(await reading + child.read())
+                    await (emitting.acquire() if note else emit(await reading + child.read()))
             raise
         finally:
             reading.cancel()
@@ -84,13 +97,14 @@ async def relay(child: Child, emit: Emit, feed: Coroutine[Any, Any, None] | None
                 feeding.exception()  # Of no interest by now, and asyncio would log it.
 
 
-async def _read_to_exit(child: Child, emit: Emit) -> Output:
+async def _read_to_exit(child: Child, emit: Emit, emitting: asyncio.Lock) -> Output:
     await child.wait_for_exit(GATHER_SECONDS)
     while child.exit_code is None:
         if not (output := child.read()):
             await child.wait_for_output()
             continue
-        await emit(output)
+        async with emitting:
+            await emit(output)
         is_bulk = any(len(data) >= BULK for _, data in output)
         await child.wait_for_exit(0 if is_bulk else GATHER_SECONDS)
     return await _drain(child)

@@ -90,7 +90,8 @@ async def run_command(task: TaskContext) -> None:
         rest = [("stderr", f"{error}\n".encode())]
     else:
         feed = _feed(task, child, request) if takes_input else None
-        rest = await relay(child, reply.add if reply else partial(send_output, task), feed)
+        emit = reply.add if reply else partial(send_output, task)
+        rest = await relay(child, emit, feed, lambda: task.handover_log)
         assert child.exit_code is not None
         exit_code = child.exit_code
         message = f"Exited with code {exit_code}." if exit_code else ""

@@ -12,6 +12,7 @@ from picows import (
 )
 from picows.picows import WSProtocol  # type: ignore[attr-defined]
 
+from consortium import __version__
 from consortium.errors import ConflictError, ConsortiumError
 from consortium.link.socket import CONNECT_SECONDS, ERROR_HEADER
 from consortium.protocol.limits import MAX_FRAME
@@ -45,9 +46,10 @@ def check_version(request: WSUpgradeRequest) -> None:
     theirs = request.headers.get(VERSION_HEADER, "")
     if theirs != str(VERSION):
         number = int(theirs) if theirs.isascii() and theirs.isdigit() and len(theirs) < 9 else 0
-        behind = "the server" if number > VERSION else "Consortium on this machine"
+        remedy = "Upgrade the server, or downgrade" if number > VERSION else "Upgrade"
         raise ConflictError(
-            f"The server speaks protocol version {VERSION}, not {number}. Upgrade {behind}."
+            f"The server speaks protocol version {VERSION}, not {number}. {remedy} the program "
+            f"that dialled to Consortium {__version__}, and start it again."
         )
 
 

@@ -37,6 +37,10 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]  # Not generic in click
             self.fail(f"{str(error).removesuffix('.')}.", param, ctx)
 
 
+class _Folder(Parsed):
+    shell_complete = click.Path(file_okay=False).shell_complete
+
+
 def _parse_folder(text: str) -> Path:
     if not text:
         # Most likely an unset variable in a script, which must not mean the current folder.
@@ -46,8 +50,9 @@ def _parse_folder(text: str) -> Path:
     return Path(text)
 
 
+complete_file = click.Path().shell_complete
 DURATION = Parsed("duration", parse_duration)
-FOLDER = Parsed("dir", _parse_folder)
+FOLDER = _Folder("dir", _parse_folder)
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")

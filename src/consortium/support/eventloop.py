@@ -55,11 +55,16 @@ def collect_seldom() -> None:
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 
 
-def on_stop_signal(callback: Callable[[], object]) -> None:
-    """Call back, in the running loop, at each SIGINT or SIGTERM."""
+def on_stop_signal(
+    callback: Callable[[], object], on_terminate: Callable[[], object] | None = None
+) -> None:
+    """Call back, in the running loop, at each SIGINT or SIGTERM; the second may have its own."""
     loop = asyncio.get_running_loop()
-    for number in (signal.SIGINT, signal.SIGTERM):
+    callbacks = {signal.SIGINT: callback, signal.SIGTERM: on_terminate or callback}
+    for number in callbacks:
         if sys.platform == "win32":
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(callback))
+            signal.signal(
+                number, lambda n, _: loop.call_soon_threadsafe(callbacks[signal.Signals(n)])
+            )
         else:
-            loop.add_signal_handler(number, callback)
+            loop.add_signal_handler(number, callbacks[number])

@@ -174,6 +174,8 @@ class AgentLink(MessageSocket):
         report.launches_before = (
             member.report.launches_before if same_process else member.last_launch
         )
+        if report.version != member.report.version:
+            member.conflict = None
         member.report = report
         self._roster.see(member, online=True)
         log.info("%s is online, from %s.", member.name, self.peer, extra={"agent": member.name})

@@ -4,13 +4,14 @@ import asyncio
 import logging
 import socket
 import ssl
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from picows import WSListener, WSUpgradeRequest, WSUpgradeResponseWithListener
 
-from consortium.errors import ConsortiumError, LimitError, ProtocolError
+from consortium.errors import ConflictError, ConsortiumError, LimitError, ProtocolError
 from consortium.link.socket import CONNECT_SECONDS, MessageSocket, heartbeat_options
 from consortium.protocol.frames import FrameDecoder
 from consortium.protocol.limits import KIB, MAX_FRAME
@@ -33,12 +34,11 @@ log = logging.getLogger("consortium.gateway")
 class _Doorway(asyncio.Protocol):
     """picows fixes a frame's limit when it is made, so it is made once TLS has shown the peer."""
 
-    def __init__(self, make_protocol: Callable[[int], asyncio.BaseProtocol]) -> None:
+    def __init__(self, make_protocol: Callable[[bytes | None], asyncio.BaseProtocol]) -> None:
         self._make_protocol = make_protocol
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        certified = transport.get_extra_info("ssl_object").getpeercert(True)
-        protocol = self._make_protocol(MAX_FRAME if certified else MAX_ENROLMENT_FRAME)
+        protocol = self._make_protocol(transport.get_extra_info("ssl_object").getpeercert(True))
         transport.set_protocol(protocol)
         protocol.connection_made(transport)
 
@@ -96,7 +96,12 @@ class Gateway:
 
     async def listen(self, listener: socket.socket, context: ssl.SSLContext) -> None:
         heartbeat = heartbeat_options(self.dispatcher.resources.limits.heartbeat)
-        protocol = partial(_Doorway, partial(websocket_protocol, self._route, 4 * KIB, heartbeat))
+
+        def make_protocol(certificate: bytes | None) -> Any:
+            limit = MAX_FRAME if certificate else MAX_ENROLMENT_FRAME
+            return websocket_protocol(partial(self._route, certificate), 4 * KIB, heartbeat, limit)
+
+        protocol = partial(_Doorway, make_protocol)
         self._accepting = asyncio.create_task(accept_paced(listener, context, protocol))
 
     def close(self) -> None:
@@ -105,7 +110,7 @@ class Gateway:
             link.abort()
 
     def _route(
-        self, request: WSUpgradeRequest
+        self, certificate: bytes | None, request: WSUpgradeRequest
     ) -> WSListener | WSUpgradeResponseWithListener | None:
         if self.dispatcher.resources.stopping:
             return None
@@ -118,5 +123,16 @@ class Gateway:
             if len(self.enrolling) >= MAX_ENROLLING:
                 raise LimitError("Too many hosts are enrolling at once. Try again shortly.")
         except ConsortiumError as error:
+            if certificate and isinstance(error, ConflictError):
+                self._note_incompatible(access.Credential.from_der(certificate), error)
             return refuse(error)
         return _Enrolment(self)
+
+    def _note_incompatible(self, shown: access.Credential, error: ConflictError) -> None:
+        member = self.dispatcher.resources.roster.by_id.get(shown.agent_id)
+        if member and member.key_id == shown.key_id:
+            conflict = f"The agent {member.name} is refused. {error}"
+            # It dials every few seconds, and is logged once.
+            if member.record().conflict != conflict:
+                log.warning("%s", conflict, extra={"agent": member.name})
+            member.conflict = time.time(), conflict

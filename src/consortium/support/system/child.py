@@ -2,6 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
+from pathlib import Path
 
 from consortium.errors import ConsortiumError
 
@@ -48,6 +49,13 @@ class Child(ABC):
     @abstractmethod
     async def stop(self, grace: float) -> None:
         """Ask it and all that it started to end, and after `grace` seconds make them."""
+
+    def hand_over(self, log: Path) -> str | None:
+        """Close, and let it outlive this process, with its further output going to `log`.
+
+        Returns a sentence for the user, or None if that cannot be done and nothing was closed.
+        """
+        return None
 
     @abstractmethod
     def close(self) -> None:

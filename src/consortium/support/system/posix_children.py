@@ -14,8 +14,11 @@ import termios
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
+from consortium.errors import ConsortiumError
 from consortium.support.system.child import Child, Output, Terminal
+from consortium.support.system.posix_handover import hand_over
 from consortium.support.system.posix_login import SHELL, find_account, spawn
 
 _FIRST_READ = 64 * 1024
@@ -89,6 +92,23 @@ class _Session(Child):
         finally:
             _signal_groups(groups, signal.SIGKILL)
         await self._wait_until_empty(groups, _REAP_SECONDS)
+
+    def hand_over(self, log: Path) -> str | None:
+        pid = self._process.pid
+        if self._process.poll() is not None:
+            return None
+        try:
+            logged = hand_over(pid, self._outputs, self._input, log)
+        except (OSError, ConsortiumError):
+            for fd in self._outputs:
+                os.set_blocking(fd, False)
+            return None
+        rest = f"goes to {log}" if logged else f"is lost, since {log} cannot be written"
+        note = f"The command was left running, as process {pid}. Its further output {rest}."
+        if self._input is not None:
+            note += " Its input had not ended, so it will wait if it reads more."
+        self.close()
+        return note
 
     def close(self) -> None:
         self.close_input()

@@ -49,7 +49,7 @@ class Account:
 
 async def find_account(user: str | None) -> Account:
     if user is None or user == account_name():
-        return _own_account()
+        return own_account()
     # The lookup may go over the network.
     return await asyncio.to_thread(_other_account, user)
 
@@ -123,7 +123,7 @@ def spawn(
 
 
 @cache
-def _own_account() -> Account:
+def own_account() -> Account:
     try:
         entry = pwd.getpwuid(os.geteuid())
     except KeyError:
