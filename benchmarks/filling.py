@@ -13,7 +13,8 @@ from consortium.server.access import audit
 from consortium.server.access.audit_index import index_some
 from consortium.server.fleet.roster import Member
 from consortium.server.jobs.stored import Plan
-from consortium.server.store.database import DATABASE_FILE, open_engine
+from consortium.server.store.database import DATABASE_FILE
+from consortium.server.store.sqlite import open_engine
 from consortium.server.tasks.stored import Request, Result, pack
 from consortium.support.ids import IdSource
 

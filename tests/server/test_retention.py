@@ -8,7 +8,7 @@ from sqlalchemy import event, func, select
 
 from consortium.errors import AuthenticationError, NotFoundError
 from consortium.server.artifacts.service import derive_id
-from consortium.server.artifacts.store import open_store
+from consortium.server.artifacts.opening import open_stores
 from consortium.server.retention import Sweeper
 from consortium.server.settings import Limits, Retention
 from consortium.server.store import schema
@@ -121,7 +121,7 @@ async def test_it_works_in_pages_and_looks_at_one_when_nothing_is_due(rig):
     await asyncio.gather(*(rig.run("ping") for _ in range(450)))
     seen = []
     writer = rig.server.resources.database.writer
-    for target in (rig.server.resources.database._engine, writer._connection):
+    for target in (rig.server.resources.database.engine, writer._driver._connection):
         event.listen(target, "after_execute", lambda _, sql, *__: seen.append(sql))
     await sweep(rig, DAY)
     assert len([each for each in seen if "ORDER BY tasks.id" in str(each)]) == 1
@@ -159,12 +159,12 @@ async def test_only_the_servers_own_old_orphans_go(rig):
     assert before - {*folder.iterdir(), *spills.iterdir()} == {orphan, spills / ended.id}
 
 
-def test_a_folder_that_two_servers_use_has_no_orphans(tmp_path):
+async def test_a_folder_that_two_servers_use_has_no_orphans(rig, tmp_path):
     shared, name = tmp_path / "shared", derive_id("a")
     found = []
     for server in ("one", "one", "two"):
         (tmp_path / server).mkdir(exist_ok=True)
-        store = open_store(shared.as_uri(), tmp_path / server, 0)
+        store, _ = open_stores(shared.as_uri(), tmp_path / server, 0, rig.server.resources.database)
         (shared / name).touch()
         found.append(list(store.own_ids()))
     assert found == [[name], [name], []]

@@ -24,7 +24,8 @@ from consortium.server.artifacts.store import (
 )
 from consortium.server.settings import CONFIGURATION_FILE, KEYS_FOLDER, SPILL_FOLDER
 from consortium.server.store.archive import ArchiveWriter, read_archive
-from consortium.server.store.database import DATABASE_FILE, refuse_newer_schema
+from consortium.server.store.database import DATABASE_FILE
+from consortium.server.store.migrating import refuse_newer_schema
 from consortium.support.files import explained, lock_folder, make_private_folder, sync_folder
 from consortium.support.ids import ID_PATTERN
 from consortium.support.profile import ADMIN_PROFILE
@@ -68,13 +69,14 @@ def _write(data: Path, snapshot: Path, file: BinaryIO) -> Summary:
     with closing(sqlite3.connect(uri, uri=True)) as live:
         (schema,) = live.execute("SELECT version_num FROM alembic_version").fetchone()
         refuse_newer_schema(schema, data / DATABASE_FILE)
+        shelf = recorded_folder(data)
         archive = ArchiveWriter(file, schema)
         _add_named(archive, data, (data / SPILL_FOLDER).glob("*"))
         live.execute("VACUUM INTO ?", [str(snapshot)])
         _add_named(archive, data, (data / KEYS_FOLDER).rglob("*"))
         _add_named(archive, data, [data / CONFIGURATION_FILE, data / ADMIN_PROFILE])
         with closing(sqlite3.connect(snapshot)) as copy, copy:
-            summary = _add_artifacts(archive, recorded_folder(data), live, copy)
+            summary = _add_artifacts(archive, shelf, live, copy)
     _add(archive, DATABASE_FILE, snapshot)
     archive.finish()
     return summary

@@ -8,6 +8,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from consortium import __version__
@@ -23,6 +24,7 @@ PROBE_INTERVAL = 1.0
 """Anyone may ask for readiness, so one answer serves all who ask within this time."""
 PROBE_PATIENCE = 3.0
 _TICK_SECONDS = 0.25
+_SIZE_SECONDS = 1.0
 
 
 class Monitoring:
@@ -32,6 +34,7 @@ class Monitoring:
         self._probe: asyncio.Task[bool] | None = None
         self._probed_at = 0.0
         self._loop_delay = 0.0
+        self._store_bytes = 0
 
     async def watch_loop(self) -> None:
         while True:
@@ -59,6 +62,10 @@ class Monitoring:
         # Imported here, so that a server which nobody scrapes does without its memory.
         from prometheus_client import generate_latest
 
+        # A scrape matters most while the database is lost.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_SIZE_SECONDS):
+                self._store_bytes = await self._resources.database.size()
         return generate_latest(self).decode()
 
     def collect(self) -> Iterator["Metric"]:
@@ -87,7 +94,7 @@ class Monitoring:
         yield metric("task_seconds_total", "From submission to end.", dispatcher.task_seconds)
         yield metric("capability_problems", "Capability files that did not load.", problems)
         yield metric("store_failing", "1 if the last commit failed.", database.writer.failing)
-        yield metric("store_bytes", "The database's size.", database.path.stat().st_size)
+        yield metric("store_bytes", "The database's size.", self._store_bytes)
         yield metric("artifact_bytes", "What artifacts take.", shelves.used)
         yield metric("artifact_limit_bytes", "What artifacts may take.", shelves.space)
         yield metric("loop_delay_seconds_total", "How late the event loop ran.", self._loop_delay)

@@ -16,6 +16,7 @@ from consortium.server.artifacts.service import artifact_record
 from consortium.server.orphans import sweep_artifact_files, sweep_spills
 from consortium.server.quantities import DAY
 from consortium.server.settings import Retention
+from consortium.server.store.portable import used_bytes
 from consortium.server.store.schema import artifacts, events, invites, jobs, tasks
 from consortium.server.tasks.dispatcher import Dispatcher
 from consortium.server.tasks.stored import TASK_BYTES
@@ -117,13 +118,9 @@ class Sweeper:
 
     def _task_excess(self, connection: Connection) -> float:
         """Adds the tasks up only if the whole database is over their limit."""
-        pages, free, page_size = (
-            connection.exec_driver_sql(f"PRAGMA {name}").scalar_one()
-            for name in ("page_count", "freelist_count", "page_size")
-        )
-        if (pages - free) * page_size <= self._retention.task_size:
+        if used_bytes(connection) <= self._retention.task_size:
             return 0
-        total: float = connection.execute(select(func.total(TASK_BYTES))).scalar_one()
+        total: float = connection.scalar(select(func.sum(TASK_BYTES))) or 0
         return total - self._retention.task_size
 
     async def _sweep_artifacts(self, now: float, in_use: _InUse) -> int:

@@ -21,6 +21,7 @@ from consortium.server.jobs.retry import repetition
 from consortium.server.jobs.run import SLICE, JobRun
 from consortium.server.jobs.stored import StoredJob
 from consortium.server.store import schema
+from consortium.server.store.portable import STREAMED
 from consortium.server.tasks import permissions
 from consortium.server.tasks.listing import likely_jobs
 from consortium.server.tasks.service import Tasks
@@ -178,7 +179,7 @@ class Jobs:
             if not everything:
                 likely = query.add_columns(jobs.plan)
                 likely = likely.where(likely_jobs(connection, self._resources, caller))
-            with connection.execute(likely) as rows:
+            with connection.execute(likely, execution_options=STREAMED) as rows:
                 visible = (
                     row
                     for row in rows

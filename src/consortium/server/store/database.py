@@ -1,93 +1,92 @@
 """Opens the database at the present schema, and reads from it off the event loop."""
 
 import asyncio
-import sqlite3
+import secrets
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from sqlalchemy import URL, Connection, Engine, Executable, Row, create_engine, event, inspect, text
-from sqlalchemy.exc import DatabaseError
+from sqlalchemy import Connection, Engine, Executable, Row
+from sqlalchemy.exc import DBAPIError
 
-from consortium.errors import ConflictError, ConsortiumError
-from consortium.server.store.writer import Writer
-from consortium.support.files import explained
+from consortium.errors import ConsortiumError, UnreachableError
+from consortium.server.store.portable import used_bytes
+from consortium.server.store.sqlite import SqliteDriver, open_engine
+from consortium.server.store.writer import RETRY_SECONDS, Writer
+
+if TYPE_CHECKING:
+    from consortium.server.store.postgres import Postgres
 
 DATABASE_FILE = "consortium.db"
-SCHEMA_VERSION = "0001"
-_READERS = 2
+_READERS, _SHARED_READERS = 2, 6
 
 T = TypeVar("T")
 
 
 class Database:
-    def __init__(self, folder: Path) -> None:
+    """The SQLite file in `folder`, or else the PostgreSQL database at `url`."""
+
+    def __init__(self, folder: Path, url: str | None = None) -> None:
         self.path = folder / DATABASE_FILE
-        self._engine = open_engine(self.path)
-        self._readers = ThreadPoolExecutor(_READERS, "database")
-        self.writer = Writer(self._engine)
+        self.shared = url is not None
+        """Whether other nodes may use it too."""
+        self.token = secrets.token_hex(8)
+        """Our connections are named `consortium-TOKEN`."""
+        self._server: Postgres | None = None
+        self._closed = False
+        if url is None:
+            self.engine = self._snapshots = self._single = open_engine(self.path)
+            self.writer = Writer(SqliteDriver(self.engine))
+        else:
+            self._server = open_postgres(url, self.token)
+            from consortium.server.store.pipeline import PostgresDriver
+
+            self.engine = self._server.engine
+            self._snapshots = self.engine.execution_options(isolation_level="REPEATABLE READ")
+            self._single = self.engine.execution_options(isolation_level="AUTOCOMMIT")
+            self.writer = Writer(PostgresDriver(self._server))
+        self._readers = ThreadPoolExecutor(_SHARED_READERS if self.shared else _READERS, "database")
 
     async def read(self, reader: Callable[[Connection], T]) -> T:
-        """Run several queries on one snapshot."""
-
-        def run() -> T:
-            with self._engine.connect() as connection:
-                return reader(connection)
-
-        return await asyncio.get_running_loop().run_in_executor(self._readers, run)
+        """Run several queries on one snapshot. While the database is lost, wait and start again."""
+        return await self._read(self._snapshots, reader)
 
     async def rows(self, query: Executable) -> Sequence[Row[Any]]:
-        return await self.read(lambda connection: connection.execute(query).all())
+        return await self._read(self._single, lambda connection: connection.execute(query).all())
+
+    async def size(self) -> int:
+        """In bytes, free space within it included."""
+        if not self.shared:
+            return self.path.stat().st_size
+        return await self.read(used_bytes)
 
     async def close(self) -> None:
         await self.writer.close()
+        self._closed = True
         self._readers.shutdown()
-        self._engine.dispose()
+        self.engine.dispose()
+
+    async def _read(self, engine: Engine, reader: Callable[[Connection], T]) -> T:
+        def run() -> T:
+            with engine.connect() as connection:
+                return reader(connection)
+
+        while not self._closed:
+            try:
+                return await asyncio.get_running_loop().run_in_executor(self._readers, run)
+            except DBAPIError as error:
+                if not (self._server and self._server.is_lost(error)):
+                    raise
+            await asyncio.sleep(RETRY_SECONDS)
+        raise UnreachableError("The server is stopping.")
 
 
-def open_engine(path: Path) -> Engine:
-    with explained(f"open {path}"):
-        # SQLite gives its side files the mode of this one.
-        path.touch(0o600)
-    engine = create_engine(URL.create("sqlite", database=str(path)))
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _: object) -> None:
-        # The driver's own transactions would leave a migration's DDL out.
-        connection.isolation_level = None
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON"):
-            connection.execute(f"PRAGMA {pragma}")
-
-    @event.listens_for(engine, "begin")
-    def begin(connection: Connection) -> None:
-        connection.exec_driver_sql("BEGIN")
-
+def open_postgres(url: str, token: str) -> "Postgres":
     try:
-        with engine.begin() as connection:
-            _migrate(connection, path)
-    except DatabaseError as error:
-        raise ConsortiumError(f"Cannot open the database {path}: {error.orig}.") from None
-    return engine
-
-
-def refuse_newer_schema(found: str, path: Path) -> None:
-    if found > SCHEMA_VERSION:
-        raise ConflictError(
-            f"{path} was written by a newer server (schema {found}; this one reads up to "
-            f"{SCHEMA_VERSION}). Upgrade Consortium."
-        )
-
-
-def _migrate(connection: Connection, path: Path) -> None:
-    found = ""
-    if inspect(connection).has_table("alembic_version"):
-        found = connection.scalar(text("SELECT version_num FROM alembic_version"))
-    refuse_newer_schema(found, path)
-    if found != SCHEMA_VERSION:
-        from alembic import command
-        from alembic.config import Config
-
-        config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", "consortium.server.store:migrations")
-        command.upgrade(config, "head")
+        from consortium.server.store.postgres import Postgres
+    except ImportError as error:
+        raise ConsortiumError(
+            f"PostgreSQL needs Consortium's `cluster` extra, which is not installed ({error})."
+        ) from None
+    return Postgres(url, token)

@@ -1,7 +1,5 @@
 """The tables. Times are seconds since the epoch; `LargeBinary` columns hold MessagePack."""
 
-from typing import Any
-
 import sqlalchemy
 from sqlalchemy import (
     BigInteger,
@@ -11,10 +9,10 @@ from sqlalchemy import (
     Double,
     Identity,
     Index,
-    Integer,
     LargeBinary,
     MetaData,
     Table,
+    event,
     text,
 )
 
@@ -22,12 +20,19 @@ metadata = MetaData()
 
 # Sorted byte by byte on both databases, whatever the locale.
 Text = sqlalchemy.Text().with_variant(sqlalchemy.Text(collation="C"), "postgresql")
-# Only a key of exactly this type is SQLite's own row number.
-RowNumber = BigInteger().with_variant(Integer, "sqlite")
+# 64 bits on both. Only a key that is called INTEGER is SQLite's own row number.
+Integer = BigInteger().with_variant(sqlalchemy.Integer(), "sqlite")
 
 
-def _partial(name: str, *columns: str, where: str, **options: Any) -> Index:
-    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where), **options)
+def _partial(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+    index = Index(name, *columns, unique=unique, sqlite_where=text(where))
+
+    # Naming the option imports its dialect, which a server on SQLite does without.
+    @event.listens_for(index, "before_create")
+    def restrict(*_: object, **__: object) -> None:
+        index.dialect_kwargs["postgresql_where"] = text(where)
+
+    return index
 
 
 def _only(dialect: str, index: Index) -> Index:
@@ -35,9 +40,9 @@ def _only(dialect: str, index: Index) -> Index:
     return index.ddl_if(dialect=dialect)
 
 
-def _cluster_index(name: str, *columns: str, where: str, **options: Any) -> Index:
+def _cluster_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
     """For what nodes ask about each other's work, which one process knows by heart."""
-    return _only("postgresql", Index(name, *columns, postgresql_where=text(where), **options))
+    return _only("postgresql", _partial(name, *columns, where=where, unique=unique))
 
 
 agents = Table(
@@ -112,7 +117,7 @@ approval_rules = Table(
 audit = Table(
     "audit",
     metadata,
-    Column("seq", RowNumber, primary_key=True, autoincrement=False),
+    Column("seq", Integer, primary_key=True, autoincrement=False),
     Column("line", Text, nullable=False),
 )
 
@@ -120,7 +125,7 @@ audit = Table(
 audit_pending = Table(
     "audit_pending",
     metadata,
-    Column("id", RowNumber, Identity(), primary_key=True),
+    Column("id", Integer, Identity(), primary_key=True),
     Column("record", Text, nullable=False),
 )
 
@@ -152,12 +157,14 @@ jobs = Table(
 audit_index = Table(
     "audit_index",
     metadata,
-    Column("seq", RowNumber, primary_key=True, autoincrement=False),
+    Column("seq", Integer, primary_key=True, autoincrement=False),
     Column("actor", Text, nullable=False),
     Column("action", Text, nullable=False),
     Column("agent", Text, nullable=False),
     Column("task", Text, nullable=False),
-    Index("audit_index_by_agent", "agent"),
+    # Each entry of SQLite's ends with the row's number anyway.
+    _only("sqlite", Index("audit_index_by_agent", "agent")),
+    _only("postgresql", Index("audit_index_in_order", "agent", "seq")),
     Index("audit_index_by_kind", "action", "actor", "seq"),
     Index("audit_index_by_task", "task"),
 )
@@ -259,7 +266,7 @@ schedules = Table(
 nodes = Table(
     "nodes",
     metadata,
-    Column("id", RowNumber, Identity(), primary_key=True),
+    Column("id", Integer, Identity(), primary_key=True),
     Column("token", Text, nullable=False),
     Column("name", Text, nullable=False),
     Column("version", Text, nullable=False),
@@ -280,7 +287,7 @@ leases = Table(
 mail = Table(
     "mail",
     metadata,
-    Column("id", RowNumber, Identity(), primary_key=True),
+    Column("id", Integer, Identity(), primary_key=True),
     Column("node", BigInteger, nullable=False),
     Column("body", LargeBinary, nullable=False),
     Index("mail_by_node", "node", "id"),

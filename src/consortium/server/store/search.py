@@ -2,7 +2,7 @@
 
 One index is by agent. The other is by *kind*: columns with few values, such as state and
 capability. A filter that leaves one of those open lists all its values instead, so the index
-still applies, and SQLite reads of each kind only as many rows as can make the page.
+still applies, and the database reads of each kind only as many rows as can make the page.
 """
 
 import json
@@ -12,8 +12,15 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from consortium.server.store.portable import on_postgres
+
 _FEW = 20_000
 """Counting an index's entries stops here."""
+_GLANCE = 20
+"""PostgreSQL first looks for a page among this many pages' worth of the nearest rows."""
+
+Wanted = Mapping[str, Collection[str]]
+Between = tuple[Any, Any]
 
 
 @dataclass(frozen=True)
@@ -25,14 +32,54 @@ class Search:
 
     def values(self, connection: Connection) -> dict[str, set[str]]:
         """What each kind column holds, found by jumping from kind to kind."""
-        table, kinds = self.table, ", ".join(self.kinds)
-        order = f"ORDER BY {kinds} LIMIT 1"
+        return dict(zip(self.kinds, map(set, self._on(connection).values()), strict=True))
+
+    def keys(
+        self,
+        connection: Connection,
+        kinds: Wanted,
+        agents: Collection[str] | None,
+        *,
+        between: Between,
+        limit: int,
+        descending: bool = True,
+    ) -> list[Any]:
+        """The first keys, strictly between two, of those kinds and of those agents or any."""
+        queries = self._on(connection)
+        by_agent = {} if agents is None else {"agent": agents}
+        index = "kind"
+        if by_agent:
+            of_kinds = queries.count("kind", kinds, between, _FEW)
+            if of_kinds == _FEW or queries.count("agent", by_agent, between, of_kinds) < of_kinds:
+                index = "agent"
+        direction = "DESC" if descending else "ASC"
+        return queries.keys(index, {**kinds, **by_agent}, between, limit, direction)
+
+    def count(self, connection: Connection, kinds: Wanted, between: Between) -> int:
+        """How many keys of those kinds lie strictly between two."""
+        return self._on(connection).count("kind", kinds, between, None)
+
+    def _on(self, connection: Connection) -> "_Sqlite | _Postgres":
+        return (_Postgres if on_postgres(connection) else _Sqlite)(self, connection)
+
+
+class _Queries:
+    def __init__(self, search: Search, connection: Connection) -> None:
+        self._table, self._key, self._kinds = search.table, search.key, search.kinds
+        self._run = connection.exec_driver_sql
+
+    def _indexed(self, index: str) -> tuple[str, ...]:
+        return self._kinds if index == "kind" else ("agent",)
+
+
+class _Sqlite(_Queries):
+    def values(self) -> list[list[str]]:
+        table, kinds = self._table, self._kinds
+        order = f"ORDER BY {', '.join(kinds)} LIMIT 1"
         # Not one comparison of row values, for which SQLite walks through all the equal rows.
         jumps = [
-            " AND ".join(
-                [*(f"{n} = here.{n}" for n in self.kinds[:depth]), f"{name} > here.{name}"]
-            )
-            for depth, name in enumerate(self.kinds)
+            " AND ".join([*(f"{n} = here.{n}" for n in kinds[:depth]), f"{name} > here.{name}"])
+            for depth, name in enumerate(kinds)
         ]
         first = f"SELECT rowid FROM {table} INDEXED BY {table}_by_kind"
         following = ", ".join(f"({first} WHERE {jump} {order})" for jump in reversed(jumps))
@@ -42,64 +89,92 @@ class Search:
                 UNION ALL
                 SELECT coalesce({following}) FROM firsts JOIN {table} here ON here.rowid = place
             )
-            SELECT {", ".join(f"json_group_array(DISTINCT {name})" for name in self.kinds)}
+            SELECT {", ".join(f"json_group_array(DISTINCT {name})" for name in kinds)}
             FROM firsts CROSS JOIN {table} ON {table}.rowid = place"""
-        row = connection.exec_driver_sql(query).one()
-        return {name: set(json.loads(found)) for name, found in zip(self.kinds, row, strict=True)}
+        return [json.loads(found) for found in self._run(query).one()]
 
-    def keys(
-        self,
-        connection: Connection,
-        kinds: Mapping[str, Collection[str]],
-        agents: Collection[str] | None,
-        *,
-        between: tuple[Any, Any],
-        limit: int,
-        descending: bool = True,
-    ) -> list[Any]:
-        """The first keys, strictly between two, of those kinds and of those agents or any."""
-        by_agent = {} if agents is None else {"agent": agents}
-        index = "kind"
-        if by_agent:
-            of_kinds = self._count(connection, "kind", kinds, between, _FEW)
-            if (
-                of_kinds == _FEW
-                or self._count(connection, "agent", by_agent, between, of_kinds) < of_kinds
-            ):
-                index = "agent"
-        source, values = self._source(index, {**kinds, **by_agent}, between)
-        order = f"ORDER BY {self.key} {'DESC' if descending else ''}"
-        query = f"SELECT {self.key} {source} {order} LIMIT ?"
-        return list(connection.exec_driver_sql(query, (*values, limit)).scalars())
-
-    def count(
-        self, connection: Connection, kinds: Mapping[str, Collection[str]], between: tuple[Any, Any]
-    ) -> int:
-        """How many keys of those kinds lie strictly between two."""
-        source, values = self._source("kind", kinds, between)
-        return int(connection.exec_driver_sql(f"SELECT count(*) {source}", values).scalar_one())
-
-    def _count(
-        self,
-        connection: Connection,
-        index: str,
-        wanted: Mapping[str, Collection[str]],
-        between: tuple[Any, Any],
-        most: int,
-    ) -> int:
+    def keys(self, index: str, wanted: Wanted, between: Between, limit: int, way: str) -> list[Any]:
         source, values = self._source(index, wanted, between)
-        query = f"SELECT count(*) FROM (SELECT 1 {source} LIMIT ?)"
-        return int(connection.exec_driver_sql(query, (*values, most)).scalar_one())
+        query = f"SELECT {self._key} {source} ORDER BY {self._key} {way} LIMIT ?"
+        return list(self._run(query, (*values, limit)).scalars())
 
-    def _source(
-        self, index: str, wanted: Mapping[str, Collection[str]], between: tuple[Any, Any]
-    ) -> tuple[str, tuple[Any, ...]]:
-        indexed = self.kinds if index == "kind" else ("agent",)
+    def count(self, index: str, wanted: Wanted, between: Between, most: int | None) -> int:
+        source, values = self._source(index, wanted, between)
+        if most is not None:
+            source, values = f"FROM (SELECT 1 {source} LIMIT ?)", (*values, most)
+        return int(self._run(f"SELECT count(*) {source}", values).scalar_one())
+
+    def _source(self, index: str, wanted: Wanted, between: Between) -> tuple[str, tuple[Any, ...]]:
+        indexed = self._indexed(index)
         # A plus keeps SQLite from trying a column's values one by one against the other index.
         tests = [
             f"{'' if name in indexed else '+'}{name} IN (SELECT value FROM json_each(?))"
             for name in wanted
         ]
-        where = " AND ".join([*tests, f"{self.key} > ?", f"{self.key} < ?"])
+        where = " AND ".join([*tests, f"{self._key} > ?", f"{self._key} < ?"])
         values = (*(json.dumps(list(each)) for each in wanted.values()), *between)
-        return f"FROM {self.table} INDEXED BY {self.table}_by_{index} WHERE {where}", values
+        return f"FROM {self._table} INDEXED BY {self._table}_by_{index} WHERE {where}", values
+
+
+class _Postgres(_Queries):
+    """It cannot be told which index to use, so each query asks for an order that only one has."""
+
+    def values(self) -> list[list[str]]:
+        lists = ", ".join(f"array_agg(DISTINCT {name})" for name in self._kinds)
+        return [found or [] for found in self._run(f"SELECT {lists} FROM {self._all_kinds}").one()]
+
+    def keys(self, index: str, wanted: Wanted, between: Between, limit: int, way: str) -> list[Any]:
+        key, values = self._key, self._values(wanted, between, limit)
+        order = f"ORDER BY {key} {way} LIMIT"
+        # A page from every kind costs far more than this, which is enough unless matches are rare.
+        nearest = f"""SELECT {key}, {", ".join(wanted)} FROM {self._table} WHERE {self._bounds}
+                      {order} {_GLANCE * limit:d}"""
+        glance = f"SELECT {key} FROM ({nearest}) nearest WHERE {_any(wanted)} {order} %(limit)s"
+        if len(found := list(self._run(glance, values).scalars())) == limit:
+            return found
+        query = f"SELECT {key} {self._source(index, wanted, way)} {order} %(limit)s"
+        return list(self._run(query, values).scalars())
+
+    def count(self, index: str, wanted: Wanted, between: Between, most: int | None) -> int:
+        source = f"FROM {self._table} WHERE {self._bounds} AND {_any(wanted)}"
+        if most is not None:
+            source = f"FROM (SELECT {self._source(index, wanted, 'DESC')} LIMIT %(limit)s) few"
+        values = self._values(wanted, between, most)
+        return int(self._run(f"SELECT count(*) {source}", values).scalar_one())
+
+    @property
+    def _bounds(self) -> str:
+        return f"{self._key} > %(low)s AND {self._key} < %(high)s"
+
+    @property
+    def _all_kinds(self) -> str:
+        columns = ", ".join(self._kinds)
+        here = ", ".join(f"here.{name}" for name in self._kinds)
+        first, order = f"SELECT {columns} FROM {self._table}", f"ORDER BY {columns} LIMIT 1"
+        return f"""(
+            WITH RECURSIVE kinds AS (
+                ({first} {order})
+                UNION ALL
+                SELECT next.* FROM kinds here,
+                LATERAL ({first} WHERE ({columns}) > ({here}) {order}) next
+            ) SELECT * FROM kinds) one"""
+
+    def _source(self, index: str, wanted: Wanted, way: str) -> str:
+        """A page from each kind, or from each agent."""
+        *leading, last = indexed = self._indexed(index)
+        each = self._all_kinds if index == "kind" else "unnest(%(agent)b::text[]) one(agent)"
+        # Given an equality, the planner would drop `last` from the order and try the key's index.
+        tests = [f"{n} = one.{n}" for n in leading] + [f"{last} BETWEEN one.{last} AND one.{last}"]
+        tests += [self._bounds, _any([name for name in wanted if name not in indexed], " || ''")]
+        return f"""FROM {each}, LATERAL (
+                SELECT {self._key} FROM {self._table} WHERE {" AND ".join(tests)}
+                ORDER BY {last} {way}, {self._key} {way} LIMIT %(limit)s
+            ) page WHERE {_any(indexed if index == "kind" else [])}"""
+
+    def _values(self, wanted: Wanted, between: Between, limit: int | None) -> dict[str, Any]:
+        lists = {name: list(each) for name, each in wanted.items()}
+        return {**lists, "low": between[0], "high": between[1], "limit": limit}
+
+
+def _any(names: Collection[str], suffix: str = "") -> str:
+    return " AND ".join(f"{name}{suffix} = ANY(%({name})b::text[])" for name in names) or "true"

@@ -1,19 +1,17 @@
 """Every change that goes through the batching writer, in the order that a commit applies them."""
 
-from typing import Any
-
 from sqlalchemy import Integer, Table, bindparam, delete, insert, literal_column, null, update
 from sqlalchemy.dialects.sqlite import insert as upsert
 
-from consortium.protocol.audit import GENESIS, Head, chain, stated_hash
 from consortium.server.store.schema import (
     agents,
     approval_rules,
     artifacts,
-    audit,
+    audit_pending,
     events,
     invites,
     jobs,
+    parts,
     probes,
     roles,
     schedules,
@@ -22,7 +20,7 @@ from consortium.server.store.schema import (
     tokens,
     users,
 )
-from consortium.server.store.writer import Statement, Values
+from consortium.server.store.writer import Statement
 
 _ONE = literal_column("1", Integer)
 
@@ -98,6 +96,15 @@ SAVE_EVENT = _save(events, "event")
 SAVE_ARTIFACT = _save(artifacts, "size", "digest", "complete")
 DELETE_ARTIFACT = _delete(artifacts, "id")
 
+ADD_PART = _save(parts, "size")
+SHORTEN_PART = Statement(
+    update(parts).where(parts.c.key == bindparam("where")).values(size=bindparam("size"))
+)
+CUT_PARTS = Statement(
+    delete(parts).where(parts.c.owner == bindparam("where"), parts.c.start >= bindparam("past"))
+)
+DELETE_PART = _delete(parts, "key")
+
 ADD_SCHEDULE = _insert(schedules)
 ADVANCE_SCHEDULE = _update(schedules, "progress")
 DELETE_SCHEDULE = _delete(schedules, "name")
@@ -108,17 +115,5 @@ _first = upsert(shared).values(name=bindparam("name"), value=bindparam("value"),
 _next = {"value": _first.excluded.value, "version": shared.c.version + _ONE}
 SAVE_SHARED = Statement(_first.on_conflict_do_update(index_elements=["name"], set_=_next))
 
-
-def _chained(driver: Any, records: list[Values]) -> list[Values]:
-    """Within the commit, so that one which fails leaves no gap in the chain."""
-    last = driver.execute("SELECT seq, line FROM audit ORDER BY seq DESC LIMIT 1").fetchone()
-    head = Head(last[0], stated_hash(last[1])) if last else Head(0, GENESIS)
-    rows: list[Values] = []
-    for values in records:
-        head, line = chain(head, values["record"])
-        rows.append({"seq": head.seq, "line": line})
-    return rows
-
-
-APPEND_AUDIT = _insert(audit)
-APPEND_AUDIT.prepare = _chained
+# SQLite's driver puts the record straight into the chain.
+APPEND_AUDIT = _insert(audit_pending, "record")

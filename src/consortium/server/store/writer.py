@@ -1,21 +1,27 @@
 """The one writer. What gathers during a commit makes the next, so no timer is needed.
 
 A row is either *offered*, when it is new work that can be refused, or *written*, when it records
-work already accepted: those wait out a full disk, and are never given up.
+work already accepted: those wait out a full disk or a lost database. The only one ever given up
+is a row that the database would refuse for good, since it would hold up all the others.
 """
 
 import asyncio
 import itertools
 import logging
-import sqlite3
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from sqlalchemy import ClauseElement, Connection, Engine
-from sqlalchemy.dialects import sqlite
+from sqlalchemy import Connection, Delete, Insert, Update
 
-from consortium.errors import ConsortiumError, LimitError
+from consortium.errors import ConflictError, ConsortiumError, UnreachableError
+from consortium.server.store.driver import (
+    Driver,
+    FencedError,
+    LostError,
+    RejectedRowError,
+    cannot_store,
+)
 from consortium.support.futures import settle
 from consortium.support.worker import Worker
 
@@ -30,42 +36,68 @@ log = logging.getLogger("consortium.store")
 
 
 class Statement:
-    """Compiled once. Within a commit, statements run in the order they were defined."""
+    """Each driver compiles it once. Within a commit, statements run in the order of definition."""
 
     _order = itertools.count()
 
-    def __init__(self, clause: ClauseElement) -> None:
-        self.sql = str(clause.compile(dialect=sqlite.dialect(paramstyle="named")))
+    def __init__(self, clause: Insert | Update | Delete) -> None:
+        self.clause = clause
+        self.table: str = clause.table.description or ""
         self.order = next(self._order)
-        self.prepare: Callable[[Any, list[Values]], list[Values]] | None = None
-        """Makes the rows to store from those given, with the driver's connection at hand."""
 
 
 Change = tuple[Statement, Values]
+Rows = dict[Statement, list[Values]]
 
 
 class _Batch:
-    __slots__ = ("callbacks", "offered", "written")
+    __slots__ = ("callbacks", "written")
 
     def __init__(self) -> None:
         self.written: dict[Hashable, Change] = {}
-        self.offered: list[Change] = []
-        self.callbacks: list[tuple[Callable[..., None], bool]] = []
-        """In order, each with whether it belongs to an offer."""
+        self.callbacks: list[tuple[Callable[..., None], list[Change] | None]] = []
+        """In order. An offer's comes with its changes."""
+
+    def changes(self) -> Iterator[Change]:
+        offered = (changes for _, changes in self.callbacks if changes)
+        return itertools.chain(self.written.values(), *offered)
+
+    def withdraw(self, chosen: Callable[[list[Change]], bool] = lambda _: True) -> list[Verdict]:
+        """Take offers out, and return their verdicts."""
+        entries, self.callbacks, verdicts = self.callbacks, [], []
+        for callback, changes in entries:
+            if changes is not None and chosen(changes):
+                verdicts.append(callback)
+            else:
+                self.callbacks.append((callback, changes))
+        return verdicts
 
 
 class Writer:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, driver: Driver) -> None:
+        self.on_commit: Callable[[set[Statement]], None] | None = None
+        """Hears what each commit held, before the commit's own callbacks run."""
         self._loop = asyncio.get_running_loop()
-        self._connection = engine.connect()
+        self._driver = driver
         self._worker = Worker("writer")
         self._batch = _Batch()
         self._serial = itertools.count()
         self._busy = self._failing = self._closed = False
+        self._refusal: str | None = None
+        """Why nothing can be stored now, which new work is told at once."""
+        self._on_fenced: Callable[[], None] | None = None
 
     @property
     def failing(self) -> bool:
         return self._failing
+
+    def serve_as(self, node_id: int, on_fenced: Callable[[], None]) -> None:
+        """From now on, store nothing unless that node's row still exists.
+
+        The row also counts commits, which is how one whose reply was lost is applied only once.
+        """
+        self._driver.node = node_id
+        self._on_fenced = on_fenced
 
     def write(self, statement: Statement, values: Values, *, replaces: Hashable = None) -> None:
         """A waiting row with the same `replaces` is dropped in favour of this one."""
@@ -75,13 +107,18 @@ class Writer:
 
     def after_commit(self, callback: Callable[[], None]) -> None:
         """Call back once all that was written so far is on disk."""
-        self._batch.callbacks.append((callback, False))
+        self._batch.callbacks.append((callback, None))
         self._commit_soon()
 
     def offer(self, changes: Iterable[Change], verdict: Verdict) -> None:
-        """Store all of `changes` or none, and tell `verdict` why not."""
-        self._batch.offered += changes
-        self._batch.callbacks.append((verdict, True))
+        """Store all of `changes` or none, and tell `verdict` why not.
+
+        A ConflictError means that one of them broke a constraint. Other offers are not affected.
+        """
+        if self._refusal:
+            self._loop.call_soon(self._call, verdict, UnreachableError(self._refusal))
+            return
+        self._batch.callbacks.append((verdict, list(changes)))
         self._commit_soon()
 
     async def synced(self) -> None:
@@ -96,25 +133,33 @@ class Writer:
         await stored
 
     async def transact(self, work: Callable[[Connection], T]) -> T:
-        """Run `work` in a transaction of its own. Tasks wait meanwhile, so keep it short."""
+        """Run `work` in a transaction of its own. Tasks wait meanwhile, so keep it short.
+
+        After a deadlock it runs again. After an UnreachableError it may have been committed.
+        """
+        if self._refusal:
+            raise UnreachableError(self._refusal)
         results: list[T] = []
-
-        def run() -> None:
-            with self._connection.begin():
-                results.append(work(self._connection))
-
         done: asyncio.Future[None] = self._loop.create_future()
-        self._worker.submit(run, lambda error: settle(done, error))
+
+        def finish(error: Exception | None) -> None:
+            if isinstance(error, FencedError):
+                self._stop(error)
+            settle(done, error)
+
+        self._worker.submit(lambda: results.append(self._driver.transact(work)), finish)
         await done
         return results[0]
 
     async def close(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_CLOSE_SECONDS):
-                await self.synced()
+        if not self._closed:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_CLOSE_SECONDS):
+                    await self.synced()
         self._closed = True
+        self._driver.interrupt()
         self._worker.close()
-        self._connection.close()
+        self._driver.close()
 
     def _commit_soon(self) -> None:
         if not self._busy:
@@ -125,40 +170,91 @@ class Writer:
         batch, self._batch = self._batch, _Batch()
         self._busy = bool(batch.written or batch.callbacks) and not self._closed
         if self._busy:
-            self._worker.submit(lambda: self._execute(batch), lambda e: self._executed(batch, e))
+            self._send(batch)
 
-    def _execute(self, batch: _Batch) -> None:
-        rows: dict[Statement, list[Values]] = {}
-        for statement, values in itertools.chain(batch.written.values(), batch.offered):
-            rows.setdefault(statement, []).append(values)
-        # The driver itself: SQLAlchemy's execution costs more than the sync does.
-        driver: Any = self._connection.connection.driver_connection
-        with driver:
-            driver.execute("BEGIN IMMEDIATE")
-            for statement in sorted(rows, key=lambda statement: statement.order):
-                given = rows[statement]
-                prepared = statement.prepare(driver, given) if statement.prepare else given
-                driver.executemany(statement.sql, prepared)
-
-    def _executed(self, batch: _Batch, error: Exception | None) -> None:
-        if error is None:
-            self._failing = False
-            self._loop.call_soon(self._commit)
-            for callback, is_offer in batch.callbacks:
-                self._call(callback, *([None] if is_offer else []))
+    def _send(self, batch: _Batch) -> None:
+        if self._closed:
             return
+        rows: Rows = {}
+        for statement, values in batch.changes():
+            rows.setdefault(statement, []).append(values)
+        # While the database is lost, even an empty commit goes out, to learn when it is back.
+        if not (rows or self._refusal):
+            self._finish(batch)
+            return
+        ordered = sorted(rows.items(), key=lambda each: each[0].order)
+        self._worker.submit(
+            lambda: self._driver.commit(ordered), lambda error: self._sent(batch, rows, error)
+        )
+
+    def _sent(self, batch: _Batch, rows: Rows, error: Exception | None) -> None:
+        if error is None:
+            if self._refusal and not self._closed:
+                log.info("The database is back.")
+                self._refusal = None
+            self._failing = False
+            if self.on_commit and rows:
+                self._call(self.on_commit, set(rows))
+            self._finish(batch)
+        elif isinstance(error, FencedError):
+            self._stop(error)
+            if not error.in_doubt:
+                self._refuse(batch.withdraw(), UnreachableError(str(error)))
+        elif isinstance(error, LostError):
+            self._wait_for_database(batch, error)
+        elif isinstance(error, RejectedRowError):
+            self._send_without(batch, error)
+        else:
+            self._keep_written(batch, error)
+
+    def _finish(self, batch: _Batch) -> None:
+        self._loop.call_soon(self._commit)
+        for callback, changes in batch.callbacks:
+            self._call(callback, *([] if changes is None else [None]))
+
+    def _stop(self, error: FencedError) -> None:
+        self._closed = self._failing = True
+        self._refusal = str(error)
+        on_fenced, self._on_fenced = self._on_fenced, None
+        if on_fenced:
+            self._call(on_fenced)
+        self._refuse(self._batch.withdraw(), UnreachableError(self._refusal))
+
+    def _wait_for_database(self, batch: _Batch, error: LostError) -> None:
+        """The very same batch goes out again. An offer that may be stored waits for that."""
+        if not self._refusal:
+            log.error("%s New work is refused until it is back.", error)
+        self._failing, self._refusal = True, str(error)
+        self._loop.call_later(RETRY_SECONDS, self._send, batch)
+        unsent = [] if error.in_doubt else batch.withdraw()
+        self._refuse(unsent + self._batch.withdraw(), UnreachableError(self._refusal))
+
+    def _send_without(self, batch: _Batch, error: RejectedRowError) -> None:
+        def holds_it(changes: Iterable[Change]) -> bool:
+            return any(each is error.statement and row is error.row for each, row in changes)
+
+        if not (verdicts := batch.withdraw(holds_it)):
+            log.error("A change to %s can never be stored: %s", error.statement.table, error)
+            batch.written = {key: it for key, it in batch.written.items() if not holds_it([it])}
+        self._loop.call_soon(self._send, batch)
+        self._refuse(verdicts, ConflictError(cannot_store(error)))
+
+    def _keep_written(self, batch: _Batch, error: Exception) -> None:
         if not self._failing:
             log.error("Cannot write to the database, so new work is refused: %s", error)
         self._failing = True
-        full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
-        refusal = (LimitError if full else ConsortiumError)(f"The server cannot store it: {error}.")
-        later = self._batch
+        if not self._closed:
+            self._refusal = None
+        verdicts, later = batch.withdraw(), self._batch
         later.written = batch.written | later.written
-        later.callbacks[:0] = [entry for entry in batch.callbacks if not entry[1]]
-        self._loop.call_later(0 if batch.offered else RETRY_SECONDS, self._commit)
-        for callback, is_offer in batch.callbacks:
-            if is_offer:
-                self._call(callback, refusal)
+        later.callbacks[:0] = batch.callbacks
+        self._loop.call_later(0 if verdicts else RETRY_SECONDS, self._commit)
+        told = error if isinstance(error, ConsortiumError) else ConsortiumError(cannot_store(error))
+        self._refuse(verdicts, told)
+
+    def _refuse(self, verdicts: list[Verdict], refusal: ConsortiumError) -> None:
+        for verdict in verdicts:
+            self._call(verdict, refusal)
 
     def _call(self, callback: Callable[..., None], *arguments: object) -> None:
         try:

@@ -3,13 +3,12 @@
 The caller's grants narrow the query. `permissions.may_read` still has the last word on each row.
 """
 
-import json
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, and_, func, or_, select, true, tuple_
+from sqlalchemy import ColumnElement, Connection, Row, and_, or_, select, true, tuple_
 
 from consortium.protocol import calls, records
 from consortium.protocol.access import Action
@@ -17,6 +16,7 @@ from consortium.protocol.states import TaskState
 from consortium.server.access.caller import Caller
 from consortium.server.artifacts.service import artifact_record
 from consortium.server.fleet.targets import Target
+from consortium.server.store.portable import STREAMED, among
 from consortium.server.store.schema import artifacts, jobs, tasks
 from consortium.server.store.search import Search
 from consortium.server.tasks import permissions
@@ -48,7 +48,7 @@ async def list_tasks(
         if call.job_id is None:
             return TASK_SEARCH.keys(connection, *scope, between=("", before), limit=size)
         # A job is no larger than the fleet. As expressions, other columns offer no index.
-        query = select(tasks.c.id).where(tasks.c.job_id == call.job_id, _within(scope))
+        query = select(tasks.c.id).where(tasks.c.job_id == call.job_id, _within(connection, scope))
         query = query.where(tasks.c.id.concat("") < before).order_by(tasks.c.id.concat("").desc())
         return connection.scalars(query.limit(size))
 
@@ -62,7 +62,7 @@ async def list_tasks(
         while True:
             found = {each for scope in scopes for each in newest(connection, scope, before, size)}
             ids = sorted(found, reverse=True)[:size]
-            query = columns.where(_among(tasks.c.id, ids)).order_by(tasks.c.id.desc())
+            query = columns.where(among(connection, tasks.c.id, ids)).order_by(tasks.c.id.desc())
             yield from connection.execute(query).all()
             if len(ids) < size:
                 return
@@ -113,8 +113,12 @@ async def list_artifacts(
                 connection, *scope, between=("", _PAST_EVERY_ID), limit=_FEW_TASKS
             )
             if len(ids) < _FEW_TASKS:
-                return _among(artifacts.c.task_id.concat(""), ids)
-            return select(1).where(tasks.c.id == artifacts.c.task_id, _within(scope)).exists()
+                return among(connection, artifacts.c.task_id.concat(""), ids)
+            return (
+                select(1)
+                .where(tasks.c.id == artifacts.c.task_id, _within(connection, scope))
+                .exists()
+            )
 
         def may_read(row: Row[Any]) -> bool:
             return row.owner == caller.name or _may_read(
@@ -124,7 +128,7 @@ async def list_artifacts(
         # The artifacts of the caller's own tasks are the caller's.
         _, *granted = _scopes(resources, caller, TASK_SEARCH.values(connection), None)
         likely = query.where(or_(artifacts.c.owner == caller.name, *map(covered, granted)))
-        with connection.execute(likely) as rows:
+        with connection.execute(likely, execution_options=STREAMED) as rows:
             return list(islice(filter(may_read, rows), call.limit))
 
     growing = resources.artifacts.growing
@@ -143,8 +147,8 @@ def likely_jobs(
     _, *granted = _scopes(resources, caller, kinds, None)
     covered = [
         and_(
-            _among(jobs.c.capability.concat(""), list(scope.kinds["capability"])),
-            true() if scope.agents is None else _among(jobs.c.first_agent, list(scope.agents)),
+            among(connection, jobs.c.capability.concat(""), scope.kinds["capability"]),
+            true() if scope.agents is None else among(connection, jobs.c.first_agent, scope.agents),
         )
         for scope in granted
     ]
@@ -180,16 +184,13 @@ def _scopes(resources: Resources, caller: Caller, kinds: _Kinds, agent: str | No
     return scopes
 
 
-def _within(scope: _Scope) -> ColumnElement[bool]:
+def _within(connection: Connection, scope: _Scope) -> ColumnElement[bool]:
     wanted = scope.kinds | ({} if scope.agents is None else {"agent": scope.agents})
-    return and_(*(_among(tasks.c[name].concat(""), list(each)) for name, each in wanted.items()))
+    return and_(
+        *(among(connection, tasks.c[name].concat(""), each) for name, each in wanted.items())
+    )
 
 
 def _may_read(resources: Resources, caller: Caller, row: Row[*tuple[Any, ...]]) -> bool:
     request = permissions.unpack_request(row.request)
     return permissions.may_read(resources, caller, heading_of(row), request)
-
-
-def _among(column: ColumnElement[str], values: list[str]) -> ColumnElement[bool]:
-    """One parameter, however many the values."""
-    return column.in_(select(func.json_each(json.dumps(values)).table_valued("value")))

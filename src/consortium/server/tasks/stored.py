@@ -132,7 +132,7 @@ HEADING_COLUMNS = [schema.tasks.c[name] for name in Heading.__struct_fields__]
 
 # About what a row takes beyond its large columns, with its index entries.
 _TASK_ROW, _EVENT_ROW = 512, 100
-_EVENT_BYTES = func.total(func.length(schema.events.c.event) + _EVENT_ROW)
+_EVENT_BYTES = func.coalesce(func.sum(func.length(schema.events.c.event) + _EVENT_ROW), 0)
 TASK_BYTES = (
     func.length(schema.tasks.c.request)
     + func.coalesce(func.length(schema.tasks.c.result), 0)

@@ -7,7 +7,7 @@ revision = "0001"
 down_revision = None
 
 Text = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
-RowNumber = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+Integer = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 
 def upgrade() -> None:
@@ -59,32 +59,31 @@ def upgrade() -> None:
     op.create_index("artifacts_by_task", "artifacts", ["task_id"], unique=False)
     op.create_table(
         "audit",
-        sa.Column("seq", RowNumber, autoincrement=False, nullable=False),
+        sa.Column("seq", Integer, autoincrement=False, nullable=False),
         sa.Column("line", Text, nullable=False),
         sa.PrimaryKeyConstraint("seq"),
     )
     op.create_table(
         "audit_index",
-        sa.Column("seq", RowNumber, autoincrement=False, nullable=False),
+        sa.Column("seq", Integer, autoincrement=False, nullable=False),
         sa.Column("actor", Text, nullable=False),
         sa.Column("action", Text, nullable=False),
         sa.Column("agent", Text, nullable=False),
         sa.Column("task", Text, nullable=False),
         sa.PrimaryKeyConstraint("seq"),
     )
-    op.create_index("audit_index_by_agent", "audit_index", ["agent"], unique=False)
     op.create_index("audit_index_by_kind", "audit_index", ["action", "actor", "seq"], unique=False)
     op.create_index("audit_index_by_task", "audit_index", ["task"], unique=False)
     op.create_table(
         "audit_pending",
-        sa.Column("id", RowNumber, sa.Identity(always=False), nullable=False),
+        sa.Column("id", Integer, sa.Identity(always=False), nullable=False),
         sa.Column("record", Text, nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
         "events",
         sa.Column("task_id", Text, nullable=False),
-        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("number", Integer, nullable=False),
         sa.Column("event", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("task_id", "number"),
     )
@@ -92,7 +91,7 @@ def upgrade() -> None:
         "invites",
         sa.Column("secret_hash", Text, nullable=False),
         sa.Column("labels", sa.LargeBinary(), nullable=False),
-        sa.Column("uses_left", sa.Integer(), nullable=False),
+        sa.Column("uses_left", Integer, nullable=False),
         sa.Column("expires_at", sa.Double(), nullable=False),
         sa.Column("replaces", Text, nullable=True),
         sa.Column("created_by", Text, nullable=False),
@@ -107,12 +106,12 @@ def upgrade() -> None:
         sa.Column("submitted_by", Text, nullable=False),
         sa.Column("key", Text, nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
-        sa.Column("total", sa.Integer(), nullable=False),
+        sa.Column("total", Integer, nullable=False),
         sa.Column("first_agent", Text, nullable=False),
         sa.Column("state", Text, nullable=False),
         sa.Column("message", Text, nullable=False),
         sa.Column("finished_at", sa.Double(), nullable=True),
-        sa.Column("released", sa.Integer(), server_default=sa.text("0"), nullable=False),
+        sa.Column("released", Integer, server_default=sa.text("0"), nullable=False),
         sa.Column("released_at", sa.Double(), server_default=sa.text("0"), nullable=False),
         sa.Column("counts", sa.LargeBinary(), nullable=False),
         sa.Column("plan", sa.LargeBinary(), nullable=False),
@@ -138,7 +137,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "mail",
-        sa.Column("id", RowNumber, sa.Identity(always=False), nullable=False),
+        sa.Column("id", Integer, sa.Identity(always=False), nullable=False),
         sa.Column("node", sa.BigInteger(), nullable=False),
         sa.Column("body", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
@@ -146,7 +145,7 @@ def upgrade() -> None:
     op.create_index("mail_by_node", "mail", ["node", "id"], unique=False)
     op.create_table(
         "nodes",
-        sa.Column("id", RowNumber, sa.Identity(always=False), nullable=False),
+        sa.Column("id", Integer, sa.Identity(always=False), nullable=False),
         sa.Column("token", Text, nullable=False),
         sa.Column("name", Text, nullable=False),
         sa.Column("version", Text, nullable=False),
@@ -168,7 +167,7 @@ def upgrade() -> None:
     op.create_index("parts_by_key", "parts", ["key"], unique=False)
     op.create_table(
         "probes",
-        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("id", Integer, autoincrement=False, nullable=False),
         sa.Column("at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
@@ -208,7 +207,7 @@ def upgrade() -> None:
         sa.Column("stopping", Text, nullable=True),
         sa.Column("late_from", sa.BigInteger(), nullable=True),
         sa.Column("job_id", Text, nullable=True),
-        sa.Column("job_rank", sa.Integer(), nullable=True),
+        sa.Column("job_rank", Integer, nullable=True),
         sa.Column("summary", Text, nullable=True),
         sa.Column("request", sa.LargeBinary(), nullable=False),
         sa.Column("sealed_arguments", sa.LargeBinary(), nullable=True),
@@ -267,6 +266,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("name"),
     )
     if op.get_bind().dialect.name == "sqlite":
+        op.create_index("audit_index_by_agent", "audit_index", ["agent"], unique=False)
         op.create_index("tasks_by_key", "tasks", ["key"], unique=False)
     else:
         op.create_index("agents_by_change", "agents", ["changed"], unique=False)
@@ -275,13 +275,16 @@ def upgrade() -> None:
             "artifacts",
             ["id"],
             unique=False,
+            sqlite_where=sa.text("digest IS NULL"),
             postgresql_where=sa.text("digest IS NULL"),
         )
+        op.create_index("audit_index_in_order", "audit_index", ["agent", "seq"], unique=False)
         op.create_index(
             "tasks_once",
             "tasks",
             ["key", "submitted_by"],
             unique=True,
+            sqlite_where=sa.text("key IS NOT NULL"),
             postgresql_where=sa.text("key IS NOT NULL"),
         )
         op.create_index(
@@ -289,6 +292,7 @@ def upgrade() -> None:
             "tasks",
             ["agent_id"],
             unique=False,
+            sqlite_where=sa.text("finished_at IS NULL"),
             postgresql_where=sa.text("finished_at IS NULL"),
         )
         op.create_index(
@@ -296,6 +300,9 @@ def upgrade() -> None:
             "tasks",
             ["job_id"],
             unique=False,
+            sqlite_where=sa.text(
+                "job_id IS NOT NULL AND job_rank IS NULL AND finished_at IS NOT NULL"
+            ),
             postgresql_where=sa.text(
                 "job_id IS NOT NULL AND job_rank IS NULL AND finished_at IS NOT NULL"
             ),

@@ -1,33 +1,23 @@
 import asyncio
 import sqlite3
 import stat
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
 from alembic.config import Config
 from alembic.script import ScriptDirectory
 from sqlalchemy import (
-    Column,
-    Integer,
-    LargeBinary,
-    MetaData,
-    Table,
-    bindparam,
     create_engine,
     inspect,
-    select,
 )
 
 from consortium.errors import ConflictError, ConsortiumError, LimitError
 from consortium.server.store import schema
-from consortium.server.store.database import SCHEMA_VERSION, Database, open_engine
-from consortium.server.store.writer import Statement
-
-NOTES = Table(
-    "notes", MetaData(), Column("id", Integer, primary_key=True), Column("body", LargeBinary)
-)
-ADD = Statement(NOTES.insert().values(id=bindparam("id"), body=bindparam("body")))
-REMOVE = Statement(NOTES.delete().where(NOTES.c.id == bindparam("id")))
+from consortium.server.store.migrating import SCHEMA_VERSION
+from consortium.server.store.sqlite import open_engine
+from tests.server.store.notes import note, stored
 
 
 def describe(engine):
@@ -75,19 +65,8 @@ def test_a_file_that_is_no_database(tmp_path):
 
 
 @pytest.fixture
-async def database(tmp_path):
-    database = Database(tmp_path)
-    await database.writer.transact(NOTES.create)
-    yield database
-    await database.close()
-
-
-def note(number, body=b""):
-    return ADD, {"id": number, "body": body}
-
-
-async def stored(database):
-    return [row.id for row in await database.rows(select(NOTES))]
+def url():
+    return None
 
 
 async def test_what_gathers_shares_one_commit(database):
@@ -99,26 +78,6 @@ async def test_what_gathers_shares_one_commit(database):
     await asyncio.gather(*(database.writer.commit(note(number)) for number in range(500)))
     assert statements.count("COMMIT") == 1
     assert await stored(database) == list(range(500))
-
-
-async def test_order_and_replacement_within_a_commit(database):
-    writer, calls = database.writer, []
-    writer.write(REMOVE, {"id": 1})
-    writer.write(*note(1))
-    writer.write(*note(2), replaces="slot")
-    writer.write(*note(3), replaces="slot")
-    writer.after_commit(lambda: 1 / 0)
-    writer.after_commit(lambda: calls.append("next"))
-    await writer.synced()
-    assert (await stored(database), calls) == ([3], ["next"])
-
-
-async def test_an_offer_is_stored_whole_or_not_at_all(database):
-    database.writer.write(*note(1))
-    with pytest.raises(ConsortiumError, match="cannot store"):
-        await database.writer.commit(note(2), note(2))
-    await database.writer.synced()
-    assert await stored(database) == [1]
 
 
 async def test_a_full_database_refuses_offers_and_holds_back_writes(database):
@@ -139,3 +98,9 @@ async def test_a_full_database_refuses_offers_and_holds_back_writes(database):
     await synced
     await writer.commit(note(3))
     assert await stored(database) == [1, 3]
+
+
+def test_a_single_server_imports_nothing_of_the_cluster_extra():
+    program = "import sys, consortium.server.app; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"psycopg", "nats", "obstore", "sqlalchemy.dialects.postgresql"} & set(modules)
