@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from tests.cluster import Cluster
 from tests.processes import Fleet
 from tests.services import Nats, Postgres, Seaweed
 from tests.sites import running_site
@@ -75,3 +76,10 @@ def bucket_url(seaweed, monkeypatch):
     for name, value in seaweed.environment.items():
         monkeypatch.setenv(name, value)
     return seaweed.new_prefix()
+
+
+@pytest.fixture
+def cluster(tmp_path_factory, database_url, bus_url, bucket_url):
+    """Nothing runs until `start_nodes`, `add_node` or `add_agent`."""
+    with Cluster(tmp_path_factory.mktemp("cluster"), database_url, bus_url, bucket_url) as cluster:
+        yield cluster

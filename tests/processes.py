@@ -18,6 +18,7 @@ import tomli_w
 
 from consortium.agent.status import STATUS_FILE
 from consortium.client import AsyncClient, Client, ConsortiumError
+from consortium.errors import UnavailableError
 
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 PATIENCE = 30.0
@@ -135,9 +136,20 @@ class Program:
 
 
 class ServerProcess(Program):
+    def __init__(self, fleet, folder, api_address, agent_address, args, limits):
+        listen = ["--listen", api_address, "--agent-listen", agent_address]
+        command = [SCRIPTS / "consortium", "server", "--data", folder, *listen, *args]
+        super().__init__(fleet, folder, command)
+        self.profile = folder / "admin.toml"
+        self.api_address = api_address
+        self.agent_address = agent_address
+        if limits:
+            folder.mkdir(mode=0o700, exist_ok=True)
+            (folder / "server.toml").write_text(tomli_w.dumps({"limits": limits}))
+
     def is_ready(self):
         # The profile outlives a server, so only an answer tells.
-        with suppress(ConsortiumError), Client.from_profile(self._fleet.profile) as client:
+        with suppress(ConsortiumError), Client.from_profile(self.profile) as client:
             return client.server_info()
         return False
 
@@ -149,7 +161,7 @@ class AgentProcess(Program):
 
     def is_ready(self):
         # The server may still count a killed predecessor as online.
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, UnavailableError):
             status = json.loads((self.folder / STATUS_FILE).read_bytes())
             if status["pid"] == self.pid and status["connected"]:
                 return self._fleet.client().get_agent(self.name).online
@@ -188,17 +200,16 @@ class Fleet:
 
     def start_server(self, *args, limits=None):
         """`limits` is a dict for the `[limits]` table of server.toml."""
-        folder = self.profile.parent
-        if limits:
-            folder.mkdir(mode=0o700, exist_ok=True)
-            (folder / "server.toml").write_text(tomli_w.dumps({"limits": limits}))
-        listen = ["--listen", self.api_address, "--agent-listen", self.agent_address]
-        command = [SCRIPTS / "consortium", "server", "--data", folder, *listen, *args]
-        self.server = ServerProcess(self, folder, command)
+        addresses = self.api_address, self.agent_address
+        self.server = ServerProcess(self, self.profile.parent, *addresses, args, limits)
         return self.start(self.server)
 
-    def add_agent(self, name, allow=(), handlers=None, labels=None, args=(), proxy=None):
-        """Enrol and start an agent, and wait until it is online. `args` go to `start`."""
+    def add_agent(self, name, *args, **options):
+        """Enrol and start an agent, and wait until it is online."""
+        return self.start(self.enrol_agent(name, *args, **options))
+
+    def enrol_agent(self, name, allow=(), handlers=None, labels=None, args=(), proxy=None):
+        """Returns it unstarted. `args` go to `consortium-agent start`."""
         if self.server is None:
             self.start_server()
         folder = self.folder / "agents" / name
@@ -211,7 +222,7 @@ class Fleet:
         loading = ["--handlers", handlers] if handlers else []
         command = [SCRIPTS / "consortium-agent", "start", "--data", folder, *loading, *args]
         self.agents[name] = AgentProcess(self, folder, command, name)
-        return self.start(self.agents[name])
+        return self.agents[name]
 
     def start(self, program):
         self._cleanup.callback(program.close)

@@ -192,7 +192,7 @@ class Nats(Service):
 class Seaweed(Service):
     program = "weed"
     elsewhere = [_TOOLS / "seaweedfs" / "bin"]
-    source = "micromamba create -p .tools/seaweedfs -c conda-forge seaweedfs"
+    source = "micromamba create -p ./.tools/seaweedfs -c conda-forge seaweedfs=4.09"
     library = "obstore"
     bucket = "consortium"
 
@@ -230,7 +230,8 @@ class Seaweed(Service):
                 client_options={"allow_http": True},
                 retry_config={"max_retries": 0},
             )
-            return store.put("ready", b"ready")
+            # Version 4.18 takes one write, then holds the next until it is 15 s old. 4.09 does not.
+            return [store.put("ready", b"ready") for _ in range(2)]
         return False
 
     def _prepare(self):
