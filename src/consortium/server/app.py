@@ -17,8 +17,8 @@ from consortium.server.access.sealing import Sealer
 from consortium.server.api.listener import ApiListener
 from consortium.server.api.operations import Api
 from consortium.server.artifacts.downloads import DownloadArea
+from consortium.server.artifacts.opening import open_stores
 from consortium.server.artifacts.service import Artifacts
-from consortium.server.artifacts.store import open_store
 from consortium.server.artifacts.uploads import Uploads
 from consortium.server.catalogue import Catalogue
 from consortium.server.certificates.renewal import Renewals
@@ -33,7 +33,6 @@ from consortium.server.retention import Sweeper
 from consortium.server.schedules.service import Schedules
 from consortium.server.settings import (
     KEYS_FOLDER,
-    SPILL_FOLDER,
     Limits,
     ServerSettings,
     read_configuration,
@@ -44,7 +43,7 @@ from consortium.server.tasks.resources import Resources
 from consortium.server.tasks.service import Tasks
 from consortium.server.watchdog import Watchdog
 from consortium.support.addresses import Address
-from consortium.support.files import lock_folder, make_private_folder
+from consortium.support.files import lock_folder
 from consortium.support.profile import ADMIN_PROFILE, Profile
 from consortium.support.toml_files import write_toml
 
@@ -144,10 +143,9 @@ class Server:
     def _open_resources(self, stack: AsyncExitStack, limits: Limits) -> Resources:
         settings, data = self._settings, self._data
         catalogue = Catalogue(settings.capability_folders, self._capabilities)
-        store = open_store(settings.artifacts, data, limits.disk_reserve)
-        make_private_folder(data / SPILL_FOLDER)
         database = Database(data)
         stack.push_async_callback(database.close)
+        store, spills = open_stores(settings.artifacts, data, limits.disk_reserve, database)
         return Resources(
             limits=limits,
             database=database,
@@ -159,7 +157,7 @@ class Server:
             downloads=DownloadArea(data / "downloads", store),
             sealer=Sealer(data / KEYS_FOLDER),
             windows=WindowPool(WINDOW_POOL),
-            spill_folder=data / SPILL_FOLDER,
+            spills=spills,
         )
 
     def _write_profile(self) -> None:

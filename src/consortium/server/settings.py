@@ -80,7 +80,7 @@ class ServerSettings:
     """Where agents dial, if that is not `agent_listen`."""
     capability_folders: tuple[Path, ...] = ()
     artifacts: str | None = None
-    """A `file://` URL. By default artifacts are kept in the data folder."""
+    """A `file://` or `s3://` URL. By default artifacts are kept in the data folder."""
     limits: Limits | None = None
     """By default, those in the data folder's server.toml."""
     api_certificate: tuple[Path, Path] | None = None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from consortium.errors import ConflictError, InvalidRequestError
 from consortium.protocol.records import Artifact
-from consortium.server.artifacts.service import CHUNK
+from consortium.server.artifacts.service import CHUNK, damaged
 from consortium.server.artifacts.store import ArtifactStore
 from consortium.support.files import explained, make_private_folder
 
@@ -25,7 +25,7 @@ class DownloadArea:
             raise ConflictError(f"The artifact {artifact.name!r} is not complete.")
         leaf = _UNSAFE.sub("_", artifact.name).encode()[:200].decode(errors="ignore")
         path = self.locate(folder) / agent / (leaf or artifact.id)
-        await asyncio.to_thread(self._copy, artifact, path)
+        await self._copy(artifact, path)
         return path.relative_to(self._root).as_posix()
 
     def locate(self, folder: str) -> Path:
@@ -37,7 +37,7 @@ class DownloadArea:
             )
         return path
 
-    def _copy(self, artifact: Artifact, path: Path) -> None:
+    async def _copy(self, artifact: Artifact, path: Path) -> None:
         make_private_folder(self._root)
         with explained(f"write {path}"):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -45,5 +45,8 @@ class DownloadArea:
                 staged = Path(staging, path.name)
                 with staged.open("wb") as file:
                     for offset in range(0, artifact.size, CHUNK):
-                        file.write(self._store.read(artifact.id, offset, CHUNK))
-                staged.replace(path)
+                        chunk = await self._store.read(artifact.id, offset, CHUNK)
+                        await asyncio.to_thread(file.write, chunk)
+                    if file.tell() < artifact.size:
+                        raise damaged(artifact)
+                await asyncio.to_thread(staged.replace, path)

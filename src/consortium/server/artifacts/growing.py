@@ -11,6 +11,7 @@ from consortium.protocol.limits import MIB
 from consortium.protocol.records import Artifact
 from consortium.server.artifacts.fresh import FreshChunks
 from consortium.server.artifacts.store import ArtifactStore
+from consortium.server.moved import MovedError
 from consortium.server.store import statements
 from consortium.server.store.writer import Writer
 from consortium.support.display import format_size
@@ -38,10 +39,11 @@ class GrowingArtifact:
         self.record = record
         self.changed = Signal()
         self.open = True
-        self.followed = False
+        self.followed = self.moved = False
         self._shelves = shelves
         self._hash = blake3()
         self._synced = -1
+        self._saved_size = record.size
         self._syncing: asyncio.Task[None] | None = None
         self._fault: ConsortiumError | None = None
 
@@ -52,18 +54,36 @@ class GrowingArtifact:
     def snapshot(self) -> Artifact:
         return msgspec.structs.replace(self.record)
 
-    async def rehash(self) -> None:
-        """Take up an artifact from before a restart."""
+    async def rehash(self) -> int:
+        """Take up an artifact from before a restart. Returns how much of it can be read."""
+        record, offset = self.record, 0
+        while offset < record.size and (
+            data := await self._shelves.store.read(record.id, offset, MIB)
+        ):
+            await asyncio.to_thread(self._hash.update, data)
+            offset += len(data)
+        return offset
 
-        def read_all() -> None:
-            for offset in range(0, self.record.size, MIB):
-                self._hash.update(self._shelves.store.read(self.record.id, offset, MIB))
+    def let_go(self) -> None:
+        """See `Artifacts.let_go`."""
+        if self.moved:
+            return
+        self.moved, self.open = True, False
+        if self._syncing:
+            self._syncing.cancel()
+        self._shelves.store.let_go(self.record.id)
+        # Whoever reopens it counts on from what its row says.
+        self._shelves.used -= self.record.size - self._saved_size
+        self.changed.notify()
 
-        await asyncio.to_thread(read_all)
+    def require_held(self) -> None:
+        if self.moved:
+            raise MovedError(f"The artifact {self.record.name!r} has moved to another node.")
 
     def append(self, data: bytes) -> None:
         record, shelves = self.record, self._shelves
         if not self.open:
+            self.require_held()
             raise ConflictError(f"The artifact {record.name!r} is closed.")
         if shelves.used + len(data) > shelves.space:
             raise LimitError(
@@ -87,22 +107,26 @@ class GrowingArtifact:
             await self.sync(self.record.size - _MAX_UNSYNCED)
 
     async def sync(self, size: int) -> None:
-        """Wait until the first `size` bytes are on disk."""
+        """Wait until the first `size` bytes are durable."""
+        self.require_held()
         while self._synced < size:
             if self._fault:
                 raise self._fault
-            await asyncio.shield(self._start_sync())
+            # Neither is cancelled with the other.
+            await asyncio.wait([syncing := self._start_sync()])
+            self.require_held()
+            syncing.result()
 
     async def close(self, *, complete: bool) -> None:
         """Its row is written, and is on disk after the writer's next commit."""
+        self.require_held()
         if self.record.digest is not None:
             return
         self.open = False
-        record = self.record
         try:
-            self._shelves.store.cut(record.id, record.size)  # Drops half of a write that failed.
-            await self.sync(record.size)
-        except (ConsortiumError, OSError) as error:
+            await self.sync(self.record.size)
+        except ConsortiumError as error:
+            self._shelves.store.let_go(self.record.id)
             self._end(complete=False)
             if complete:
                 raise ConsortiumError(f"The artifact is not safely stored: {error}") from error
@@ -110,6 +134,8 @@ class GrowingArtifact:
             self._end(complete=complete)
 
     def save(self) -> None:
+        self.require_held()
+        self._saved_size = self.record.size
         row = msgspec.structs.asdict(self.record)
         row["created_at"] = self.record.created_at.timestamp()
         self._shelves.writer.write(statements.SAVE_ARTIFACT, row)
@@ -129,7 +155,7 @@ class GrowingArtifact:
         size = self.record.size
         try:
             with explained(f"store the artifact {self.record.name!r}"):
-                await asyncio.to_thread(self._shelves.store.sync, self.record.id)
+                await self._shelves.store.sync(self.record.id)
         except ConsortiumError as error:
             # Final: after a failed sync the system may have dropped the data.
             self._fault = error

@@ -23,9 +23,6 @@ from consortium.support.files import explained
 CHUNK = 1 * MIB
 MAX_NAME = 1024
 _RECENT = 64
-_QUICK_READ_SECONDS = 0.003
-_PATIENCE_AFTER_A_SLOW_READ = 30
-"""In multiples of that read's time, so that reading holds the loop a thirtieth of the time."""
 _NAMESPACE = uuid.UUID("6f1d3c0e-52a7-4b0b-9d4e-0c7a5b1e8f21")
 
 
@@ -34,12 +31,12 @@ class Artifacts:
         self.shelves = Shelves(store, database.writer, space)
         self.growing: dict[str, GrowingArtifact] = {}
         self._database = database
-        self._reads_slow_until = 0.0
         # Spares the database a query for each chunk of an artifact that is being read.
         self._recent: dict[str, Artifact] = {}
         self._removals: dict[str, asyncio.Task[None]] = {}
 
     async def load(self) -> None:
+        await self.shelves.store.load()
         rows = await self._database.rows(select(func.sum(schema.artifacts.c.size)))
         self.shelves.used = rows[0][0] or 0
 
@@ -48,7 +45,7 @@ class Artifacts:
     ) -> GrowingArtifact:
         name = clean_text(name)[:MAX_NAME].replace("\0", "\\0")
         with explained(f"store the artifact {name!r}"):
-            self.shelves.store.cut(artifact_id, 0)
+            self.shelves.store.create(artifact_id)
         record = Artifact(artifact_id, name, 0, None, False, task_id, owner, moment(time.time()))
         self.growing[artifact_id] = artifact = GrowingArtifact(self.shelves, record)
         artifact.save()
@@ -57,19 +54,29 @@ class Artifacts:
     async def reopen(self, record: Artifact, size: int | None) -> GrowingArtifact:
         """Continue one from before a restart, cut to `size` or as long as it is found."""
         with explained(f"open the artifact {record.name!r}"):
-            found = self.shelves.store.cut(record.id, size)
-            self.shelves.used += found - record.size
-            record.size, record.digest, record.complete = found, None, False
+            listed, store = record.size, self.shelves.store
+            record.size = await store.reopen(record.id, size)
+            record.digest, record.complete = None, False
             artifact = GrowingArtifact(self.shelves, record)
-            await artifact.rehash()
+            if (readable := await artifact.rehash()) < record.size:
+                record.size = await store.reopen(record.id, readable)
+        self.shelves.used += record.size - listed
         self.growing[record.id] = artifact
         artifact.save()
         return artifact
 
     def retire(self, artifact: GrowingArtifact) -> None:
         """Once its closed row is on disk, the database speaks for it."""
-        if self.growing.pop(artifact.record.id, None):
+        if self.growing.get(artifact.record.id) is artifact:
+            del self.growing[artifact.record.id]
             self._remember(artifact.record)
+
+    def let_go(self, artifact: GrowingArtifact) -> None:
+        """Leave it as last synced, for another node. Its writers and readers get MovedError."""
+        if self.growing.get(artifact.record.id) is artifact:
+            del self.growing[artifact.record.id]
+            self._recent.pop(artifact.record.id, None)
+            artifact.let_go()
 
     async def get(self, artifact_id: str) -> Artifact:
         if artifact := self.growing.get(artifact_id):
@@ -83,11 +90,11 @@ class Artifacts:
 
     async def read(self, artifact_id: str, offset: int, size: int) -> bytes:
         """Waits while the artifact grows, so fewer than `size` bytes mean its end."""
-        store = self.shelves.store
         if artifact := self.growing.get(artifact_id):
             record, artifact.followed = artifact.record, True
             while record.digest is None and record.size < offset + size:
                 await artifact.changed.wait()
+                artifact.require_held()
         else:
             record = await self.get(artifact_id)
         size = min(size, record.size - offset)
@@ -96,17 +103,9 @@ class Artifacts:
         if artifact and self.shelves.fresh.size_at(artifact, offset) == size:
             return self.shelves.fresh.take(artifact, offset)
         with explained(f"read the artifact {record.name!r}"):
-            # From the system's cache a read takes less than the hop to a thread. One that turns
-            # out to be slow sends all reads to threads for a while.
-            started = time.monotonic()
-            if started < self._reads_slow_until:
-                data = await asyncio.to_thread(store.read, artifact_id, offset, size)
-            else:
-                data = store.read(artifact_id, offset, size)
-                if (took := time.monotonic() - started) > _QUICK_READ_SECONDS:
-                    self._reads_slow_until = started + took * _PATIENCE_AFTER_A_SLOW_READ
+            data = await self.shelves.store.read(artifact_id, offset, size)
         if len(data) < size:
-            raise ConflictError(f"The artifact {record.name!r} is damaged: its file is too short.")
+            raise damaged(record)
         return data
 
     async def read_some(self, artifact_id: str, offset: int, most: int) -> bytes:
@@ -146,7 +145,7 @@ class Artifacts:
                 await self._database.writer.synced()
         except TimeoutError:
             # On a disk with no room even for that commit, the bytes have to go first.
-            await asyncio.to_thread(self.shelves.store.delete, record.id)
+            await self.shelves.store.delete(record.id)
             await self._database.writer.synced()
         await self.forget(record)
 
@@ -159,13 +158,18 @@ class Artifacts:
         self.growing.pop(record.id, None)
         self._recent.pop(record.id, None)
         self.shelves.used -= record.size
-        await asyncio.to_thread(self.shelves.store.delete, record.id)
+        await self.shelves.store.delete(record.id)
 
     def _remember(self, record: Artifact) -> Artifact:
-        self._recent[record.id] = record
+        if record.digest is not None:  # Or it still grows, on another node.
+            self._recent[record.id] = record
         if len(self._recent) > _RECENT:
             del self._recent[next(iter(self._recent))]
         return record
+
+
+def damaged(record: Artifact) -> ConflictError:
+    return ConflictError(f"The artifact {record.name!r} is damaged: some of it is missing.")
 
 
 def derive_id(*parts: str) -> str:

@@ -56,6 +56,9 @@ class Uploads:
                 f"The upload has {artifact.record.size} bytes, so it cannot go on at {offset}."
             )
         await artifact.write(data[repeated:])
+        if not self._artifacts.shelves.store.appends_outlast_process:
+            # The client will not send again what was confirmed.
+            await artifact.sync(offset + len(data))
 
     async def finish(self, owner: str, artifact_id: str, digest: str | None) -> Artifact:
         if artifact_id in self._artifacts.growing:

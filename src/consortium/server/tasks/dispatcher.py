@@ -115,6 +115,9 @@ class Dispatcher:
                 if not (row := late.get((lane.member.id, number, task.task_id))):
                     link.send(Close(number))
                     continue
+                await self.resources.spills.fetch(task.task_id)
+                if lane.link is not link:
+                    return
                 try:
                     line = open_late_line(lane, task, row.late_from, row.stopping)
                 except ProtocolError as error:

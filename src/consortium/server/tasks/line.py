@@ -9,13 +9,13 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from consortium.errors import LimitError, TaskStreamClosedError
+from consortium.errors import ConsortiumError, LimitError, TaskStreamClosedError
 from consortium.link.conversation import Conversation
-from consortium.link.item_file import ItemFile
 from consortium.link.socket import MessageSocket
 from consortium.protocol.channel import Backlog, Inbox, Outbox, WindowPool
 from consortium.protocol.limits import FIRST_WINDOW, WINDOWS_HELD
 from consortium.protocol.messages import Cancel, End, Ending, EndOfInput, Flow, Item, Launch
+from consortium.server.artifacts.spills import Spill
 from consortium.server.tasks.resources import Resources
 from consortium.support.display import format_size
 
@@ -28,7 +28,7 @@ class CapabilityLine(Conversation):
     def __init__(
         self, resources: Resources, pool: WindowPool, number: int, task_id: str, *, replayable: bool
     ) -> None:
-        super().__init__(number, Outbox(Backlog()), Inbox(pool), resources.spill_folder)
+        super().__init__(number, Outbox(Backlog()), Inbox(pool), resources.spills.folder)
         self.task_id = task_id
         self.launch: Launch | None = None
         """Set once it is on disk, and so may be sent."""
@@ -44,7 +44,7 @@ class CapabilityLine(Conversation):
         self.halted = False
         self.taken = self.unacked_bytes = self.bytes_read = self.bytes_sent = 0
         self.unacked: deque[Item] = deque()
-        self.spill: ItemFile | None = None
+        self.spill: Spill | None = None
         self.checkpointing = False
         self._resources = resources
         self._replayable = replayable
@@ -55,8 +55,8 @@ class CapabilityLine(Conversation):
         self._sent_to_nobody = 0
 
     def restore(self, read: int, sent: int) -> None:
-        """Go back to a checkpoint. What was spilled since is read again first."""
-        self.spill = spill = ItemFile(self._resources.spill_folder / self.task_id)
+        """Go back to a checkpoint. What was spilled since, once fetched, is read again first."""
+        self.spill = spill = self._resources.spills.open(self.task_id)
         spill.recover()
         self.read_through = self.taken = self._checkpointed = read
         self.inbox.received = self.inbox.acked = max(read, spill.last)
@@ -171,12 +171,24 @@ class CapabilityLine(Conversation):
         self._checkpointed = seq
         self._acknowledge(seq)
         if self.spill and not self._spilling and self._replay is None and seq >= self.spill.last:
-            self.spill.delete()
+            self.spill.discard()
 
     async def stop_spilling(self) -> None:
         self._fault = self._fault or LimitError("the line is closed")
         if self._spilling:
             await asyncio.shield(self._spilling)
+
+    async def let_go(self) -> None:
+        """Leave the task to another node: release all but the spill that it will fetch."""
+        spill, self.spill = self.spill, None
+        self.detach()
+        self.release()
+        if spilling := self._spilling:
+            spilling.cancel()
+            await asyncio.wait([spilling])
+            self._spilling = None
+        if spill:
+            await spill.let_go()
 
     def release(self) -> None:
         super().release()
@@ -187,9 +199,9 @@ class CapabilityLine(Conversation):
         self._replay = None
         self._fault = self._fault or LimitError("the line is closed")
         if (spill := self.spill) and self._spilling:
-            self._spilling.add_done_callback(lambda _: spill.delete())
+            self._spilling.add_done_callback(lambda _: spill.discard())
         elif spill:
-            spill.delete()
+            spill.discard()
 
     def _acknowledge(self, seq: int) -> None:
         while self.unacked and self.unacked[0].seq <= seq:
@@ -205,11 +217,11 @@ class CapabilityLine(Conversation):
 
     async def _spill(self) -> None:
         resources = self._resources
-        self.spill = spill = self.spill or ItemFile(resources.spill_folder / self.task_id)
+        self.spill = spill = self.spill or resources.spills.open(self.task_id)
         quota = resources.limits.spill_per_task
         # A task that will not be replayed keeps only its latest output for a post-mortem.
         if spill.last <= self._checkpointed or (spill.size >= quota and not self._replayable):
-            await asyncio.to_thread(spill.delete)
+            await spill.start_over()
         try:
             if spill.size >= quota:
                 self._fault = LimitError(
@@ -218,9 +230,9 @@ class CapabilityLine(Conversation):
                 )
             elif items := list(self.unacked):
                 resources.disk.claim(self.unacked_bytes)
-                await asyncio.to_thread(spill.append, items, sync=True)
+                await spill.keep(items)
                 self._acknowledge(items[-1].seq)
-        except (OSError, LimitError) as error:
+        except (OSError, ConsortiumError) as error:
             log.warning("Task %s waits, as its output cannot be stored: %s", self.task_id, error)
             await asyncio.sleep(_SPILL_RETRY_SECONDS)
         finally:

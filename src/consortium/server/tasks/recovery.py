@@ -85,6 +85,7 @@ async def _recover(dispatcher: Dispatcher, task: StoredTask, row: Row[Any]) -> T
         checkpoint = msgspec.msgpack.decode(unseal(row.checkpoint), type=Checkpoint)
     if obstacle is None and not offering.cls.resumable:
         obstacle = f"{offering.name} is not resumable"
+    await resources.spills.fetch(heading.id)
     line = run.open_line(row.number)
     line.restore(checkpoint.read, checkpoint.sent)
     try:

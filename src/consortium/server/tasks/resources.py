@@ -1,13 +1,13 @@
 """The parts of the server that every task uses."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from consortium.protocol.channel import WindowPool
 from consortium.server.access.directory import Directory
 from consortium.server.access.sealing import Sealer
 from consortium.server.artifacts.downloads import DownloadArea
 from consortium.server.artifacts.service import Artifacts
+from consortium.server.artifacts.spills import Spills
 from consortium.server.catalogue import Catalogue
 from consortium.server.fleet.roster import Roster
 from consortium.server.settings import Limits
@@ -27,6 +27,6 @@ class Resources:
     downloads: DownloadArea
     sealer: Sealer
     windows: WindowPool
-    spill_folder: Path
+    spills: Spills
     stopping: bool = False
     """The server is going down: tasks are left as they are, for the next start."""
