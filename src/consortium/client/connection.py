@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 from collections import Counter
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -33,6 +33,8 @@ _NEW_CA = " The profile's `ca` file or `ca_pem` must hold the server's present k
 
 T = TypeVar("T")
 _encode = msgspec.msgpack.Encoder().encode
+# Reading certificates is slow, and a program that forks a worker for each call dials often.
+_context_trusting = lru_cache(maxsize=8)(client_context)
 
 
 class _Socket(MessageSocket):
@@ -163,7 +165,7 @@ class Connection:
         profile = self._profile
         ca_pem = profile.trusted_pem()
         try:
-            context = client_context(ca_pem)
+            context = _context_trusting(ca_pem)
         except (ssl.SSLError, ValueError, TypeError):
             source = profile.ca if profile.ca_pem is None else "The profile's ca_pem"
             raise InvalidRequestError(f"{source} is not a PEM certificate.") from None
