@@ -289,3 +289,12 @@ async def test_the_one_reply_says_when_it_is_cut(harness):
     assert (task.state, task.data["truncated"]) == ("succeeded", True)
     assert len(task.data["stdout"]) == len(task.data["stderr"]) == REPLY_LIMIT
     assert "cut" in task.message
+
+
+@pytest.mark.parametrize("stream", [True, False])
+async def test_stdout_as_an_artifact_is_nowhere_else(harness, stream):
+    arguments = {"command": "echo out; echo err >&2", "stdout_as_artifact": True, "stream": stream}
+    task = await harness.run("exec", arguments)
+    assert task.data == {"exit_code": 0, "stdout": "", "stderr": "err\n"}
+    (artifact,) = task.artifacts
+    assert [chunk async for chunk in harness.client.read_artifact(artifact.id)] == [b"out\n"]
