@@ -53,6 +53,7 @@ ROWS = (
     Row("cp-down", "{file_mebibytes} MiB, host to operator", "MiB/s", {"scp": 0.5}),
     Row("output", "{file_mebibytes} MiB of output", "MiB/s", {"ssh": 0.5}),
     Row("tree", "{tree_files} files of 4 KiB, up", "ms", {"scp": 5, "rsync": 1, "tar": None}),
+    Row("playbook", "An Ansible playbook of 20 tasks", "ms", {"ssh": 1}),
     LoadRow("load-download", "{load_mebibytes} MiB download", "load_download", slow=False),
     LoadRow("load-output", "{load_mebibytes} MiB output", "load_output", slow=False),
     LoadRow("slow-download", "{load_mebibytes} MiB download, slow", "load_download", slow=True),

@@ -11,6 +11,7 @@ import consortium
 from benchmarks import load
 from benchmarks.calls import WarmClient, process_milliseconds
 from benchmarks.errors import expect
+from benchmarks.playbook import playbook_milliseconds
 from benchmarks.processes import LOOPBACK, free_ports, run
 from benchmarks.workspace import FLEET_HOSTS
 
@@ -126,6 +127,11 @@ class Consortium:
         seconds, _ = self._cli("cp", "-r", source.path, f"{HOST}:{self.copy}")
         self._check_copy(source)
         return seconds * 1000
+
+    def playbook(self):
+        inventory = {"plugin": "consortium.fleet.agents", "target": HOST}
+        folder = self.workspace.memory / "consortium-play"
+        return playbook_milliseconds(folder, "bench.consortium.yml", inventory, self.environment)
 
     def _under_load(self, arguments, slow, **options):
         self.agent.reset_peak()

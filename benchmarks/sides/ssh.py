@@ -1,8 +1,10 @@
 """The clients of the OpenSSH server. All but a fresh `ssh` use an open connection."""
 
+import os
 import shlex
 
 from benchmarks.calls import WarmClient, process_milliseconds
+from benchmarks.playbook import playbook_milliseconds
 from benchmarks.processes import run
 from benchmarks.sides.sshd import HOST
 
@@ -60,6 +62,13 @@ class Ssh:
             seconds, _ = run("ssh", *self.options, HOST, "cat", source.path, stdout=copy)
         source.check_and_remove(self.copy)
         return source.speed(seconds)
+
+    def playbook(self):
+        # The master is open before the clock starts: ControlPersist at its best.
+        variables = {"ansible_ssh_args": shlex.join(self.options), "ansible_pipelining": True}
+        inventory = {"all": {"hosts": {HOST: variables}}}
+        folder = self.workspace.memory / "ssh-play"
+        return playbook_milliseconds(folder, "hosts.yml", inventory, os.environ)
 
     def time_copy(self, source, *command):
         seconds, _ = run(*command)

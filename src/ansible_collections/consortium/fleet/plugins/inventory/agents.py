@@ -3,6 +3,7 @@
 A host chooses its own name and facts, so neither may ever act as a template or as another entity.
 """
 
+import gc
 import re
 from pathlib import Path
 from typing import Any
@@ -88,6 +89,8 @@ class InventoryModule(BaseInventoryPlugin, Constructable):  # type: ignore[misc]
                 self._add(agent, shared)
         # Ansible forks a worker for each task, which loads anew whatever is not loaded by now.
         connection_loader.get(CONNECTION, class_only=True)
+        # Else a full garbage collection that falls due is repeated, over all this, in each worker.
+        gc.freeze()
 
     def _list_agents(self, profile: str | None) -> list[Agent]:
         target = self.get_option("target")
