@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from consortium.client import AsyncClient
+from consortium.protocol.audit import AuditError, Verifier, number_of
 from consortium.protocol.limits import MIB
 from soak.findings import Check, Findings
 from soak.rig import Rig
@@ -60,6 +61,8 @@ def check_ledger(findings: Findings, book: Book, ledger: Path) -> int:
         findings.require(Check.TWICE, count == 1, f"task number {token} started {count} times")
     for token in book.ran - starts.keys():
         findings.require(Check.LOST, False, f"task number {token} succeeded, but never started")
+    for token in book.refused & starts.keys():
+        findings.require(Check.REFUSED, False, f"task number {token} was refused, but started")
     return starts.total()
 
 
@@ -75,6 +78,20 @@ async def check_records(findings: Findings, book: Book, client: AsyncClient) -> 
     for task_id, told in book.states.items():
         found = stored.get(task_id, "nothing")
         findings.require(Check.LOST, found == told, f"{task_id} ended {told}; {found} is stored")
+
+
+async def check_audit(findings: Findings, client: AsyncClient) -> int:
+    """Returns the number of records that follow from each other."""
+    verifier, after = Verifier(), 0
+    try:
+        while page := await client.read_audit(after=after):
+            for line in page:
+                verifier.feed(line)
+            after = number_of(page[-1], after)
+        verifier.finish()
+    except AuditError as error:
+        findings.require(Check.AUDIT, False, str(error))
+    return verifier.count
 
 
 def check_shares(findings: Findings, book: Book) -> None:
@@ -95,11 +112,11 @@ def check_logs(findings: Findings, rig: Rig) -> None:
 
 async def check_leftovers(findings: Findings, rig: Rig) -> None:
     folders = [
-        rig.server.folder / "spill",
+        *(each.folder / "spill" for each in rig.servers),
         *(each.folder / "journal" / "spool" for each in rig.agents),
     ]
     deadline = time.monotonic() + _SETTLE_SECONDS
-    while (left := [path for folder in folders for path in folder.iterdir()]) and (
+    while (left := [path for folder in folders for path in folder.glob("*")]) and (
         time.monotonic() < deadline
     ):
         await asyncio.sleep(0.05)

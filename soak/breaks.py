@@ -63,6 +63,25 @@ def corrupt_files() -> None:
     GrowingArtifact.append = damage
 
 
+def ignore_batches() -> None:
+    """A job starts on all its hosts at once."""
+    from consortium.server.jobs import batches
+
+    batches.batch_numbers = lambda _, total: [0] * total
+
+
+def fork_audit() -> None:
+    """Some audit records follow from another record than the one before them."""
+    from consortium.protocol import audit
+
+    chain = audit.chain
+
+    def fork(head, record):
+        return chain(head if head.seq % 500 else audit.Head(head.seq, audit.GENESIS), record)
+
+    audit.chain = fork
+
+
 def leak() -> None:
     """The server keeps memory and a descriptor for each task."""
     from consortium.server.tasks.run import TaskRun
@@ -76,16 +95,16 @@ def leak() -> None:
     TaskRun.start = hoard
 
 
-BREAKS = {
-    each.__name__.replace("_", "-"): each
-    for each in (start_twice, lose_tasks, repeat_output, corrupt_files, leak)
-}
+# The first two replace functions that the others' modules import by name.
+_IN_ORDER = fork_audit, ignore_batches, start_twice, lose_tasks, repeat_output, corrupt_files, leak
+BREAKS = {each.__name__.replace("_", "-"): each for each in _IN_ORDER}
 
 
 def apply(names: Sequence[str]) -> None:
     if "server" in sys.orig_argv:
-        for name in names:
-            BREAKS[name]()
+        for name, each in BREAKS.items():
+            if name in names:
+                each()
 
 
 def environment(folder: Path, names: Sequence[str]) -> dict[str, str]:

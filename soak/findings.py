@@ -1,6 +1,7 @@
 """What went wrong in a run, by promise."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from enum import StrEnum
 
 _EXAMPLES = 5
@@ -13,9 +14,13 @@ class Check(StrEnum):
     STATE = "each task ended as its faults allow"
     FILES = "no file corrupt"
     OUTPUT = "no output lost or repeated"
+    JOBS = "each job ran once on each host, batch after batch"
+    AUDIT = "the audit chain is whole"
     FLAT = "flat memory and descriptors"
     CLEAN = "no crash, traceback or leftover"
     MEANINGFUL = "enough tasks succeeded"
+    RECOVERY = "agents worked again in time"
+    REFUSED = "without a database, work was refused and never ran"
 
 
 class Findings:
@@ -26,9 +31,9 @@ class Findings:
         if not holds:
             self.failures[check].append(detail)
 
-    def lines(self) -> list[str]:
+    def lines(self, checks: Iterable[Check]) -> list[str]:
         lines = []
-        for check in Check:
+        for check in checks:
             details = self.failures.get(check, [])
             lines.append(f"FAILED  {check} ({len(details):,})" if details else f"ok      {check}")
             lines += [f"          {detail}" for detail in details[:_EXAMPLES]]

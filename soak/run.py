@@ -7,6 +7,7 @@ import asyncio
 import random
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 from consortium.support.signals import Signal
@@ -31,6 +32,9 @@ class Size:
     server_kills: int
     agent_kills: int
     agents: int
+    freezes: int = 0
+    bus_restarts: int = 0
+    database_restarts: int = 0
 
 
 class _HaltedError(Exception):
@@ -38,21 +42,24 @@ class _HaltedError(Exception):
 
 
 class Run:
+    checks = tuple(check for check in Check if check not in (Check.RECOVERY, Check.REFUSED))
+
     def __init__(self, rig: Rig, size: Size, seed: int) -> None:
         self.findings = Findings()
         self._rig = rig
         self._size = size
         self._chance = random.Random(seed)
         self._gauges = audit.Gauges()
-        self._allowed = self._started = self._ended = 0
+        self._allowed = self._started = self._ended = self._audited = 0
         self._more, self._taken = Signal(), Signal()
         self._calm = False
 
     async def perform(self) -> list[str]:
         """Returns the run's figures, as lines."""
         rig, findings, began = self._rig, self.findings, time.monotonic()
-        async with rig.client() as client:
-            self._workload = workload = Workload(rig, client, findings)
+        async with AsyncExitStack() as stack:
+            clients = [await stack.enter_async_context(client) for client in rig.clients()]
+            self._workload = workload = Workload(rig, clients, findings)
             await workload.prepare(self._chance)
             try:
                 async with asyncio.TaskGroup() as group:
@@ -62,22 +69,30 @@ class Run:
                     watchdog.cancel()
             except* _HaltedError:
                 pass
-            book, seconds = workload.book, time.monotonic() - began
-            starts = audit.check_ledger(findings, book, workload.ledger)
-            if rig.server.running:
-                await audit.check_records(findings, book, client)
+            book, self._seconds = workload.book, time.monotonic() - began
+            # A run that was halted may have left nothing that could answer.
+            if self._ended == self._size.tasks:
+                await audit.check_records(findings, book, clients[0])
+                self._audited = await audit.check_audit(findings, clients[0])
+                await audit.check_leftovers(findings, rig)
+        self._starts = audit.check_ledger(findings, book, workload.ledger)
         audit.check_shares(findings, book)
-        if self._ended == self._size.tasks:
-            await audit.check_leftovers(findings, rig)
         audit.check_logs(findings, rig)
+        return self._figures()
+
+    def _figures(self) -> list[str]:
+        rig, book = self._rig, self._workload.book
         kinds = ", ".join(f"{k} {book.as_meant[k]:,}/{n:,}" for k, n in book.tried.most_common())
         return [
-            f"{self._ended:,} tasks on {len(rig.agents)} agents in {seconds:.0f} s",
+            f"{book.tried.total():,} tasks on {len(rig.agents)} agents in {self._seconds:.0f} s",
             ", ".join(f"{count:,} {fault}" for fault, count in sorted(rig.faults.items())),
             f"ended as meant: {kinds}",
-            f"starts noted on the host: {starts:,}",
-            *self._gauges.check(findings),
+            f"starts noted on the host: {self._starts:,}; audit records: {self._audited:,}",
+            *self._gauges.check(self.findings),
         ]
+
+    def _server_faults(self) -> list[tuple[Fault, int]]:
+        return [(self._rig.kill_server, self._size.server_kills)]
 
     async def _work(self, agent: AgentProcess) -> None:
         while self._started < self._size.tasks:
@@ -98,7 +113,7 @@ class Run:
         storm = _interleave(
             (rig.kill_agent, size.agent_kills),
             (rig.cut_link, early_cuts),
-            (rig.kill_server, size.server_kills),
+            *self._server_faults(),
         )
         await self._let_out(size.tasks // 2, storm)
         await rig.until_all_are_back()
@@ -128,7 +143,7 @@ class Run:
                 print(f"{ended:,} tasks, {self._rig.faults.total():,} faults", flush=True)
             stalled = f"none of {self._started - ended} open tasks ended in {STALL_SECONDS} s"
             self.findings.require(Check.UNENDED, quiet < STALL_SECONDS, stalled)
-            for program in self._rig.programs:
+            for program in set(self._rig.programs) - self._rig.left_dead:
                 self.findings.require(Check.CLEAN, program.running, f"{program.folder.name} exited")
         raise _HaltedError
 

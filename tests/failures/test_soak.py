@@ -15,7 +15,8 @@ def test_the_soak_notices_each_broken_promise(tmp_path, monkeypatch, pytestconfi
         text=True,
     )
     assert run.returncode == 1, run.stderr
-    for check in (Check.TWICE, Check.LOST, Check.OUTPUT, Check.FILES, Check.FLAT):
+    broken = Check.TWICE, Check.LOST, Check.OUTPUT, Check.FILES, Check.JOBS, Check.AUDIT, Check.FLAT
+    for check in broken:
         assert f"FAILED  {check}" in run.stdout, run.stdout + run.stderr
     assert "started 2 times" in run.stdout
     assert "nothing is stored" in run.stdout

@@ -42,3 +42,9 @@ class FragileTurns(Turns):
     async def on_launch(self, message: TaskLaunchMessageModel) -> TaskLaunchMessageModel:
         message.command = Turns.name
         return message
+
+
+class Step(BaseAgentCapability):
+    name = "step"
+    resumable = True
+    options = _LEDGER

@@ -1,13 +1,15 @@
 """Handlers that leave a line on the host each time they start."""
 
+import asyncio
+import time
 from pathlib import Path
 
 from consortium.agent import TaskContext, handler
 
 
-def _note_start(task: TaskContext) -> None:
+def _note_start(task: TaskContext, suffix: str = "") -> None:
     with Path(task.arguments["ledger"]).open("a") as ledger:
-        ledger.write(task.arguments["token"] + "\n")
+        ledger.write(task.arguments["token"] + suffix + "\n")
 
 
 @handler("mark")
@@ -23,3 +25,12 @@ async def turns(task: TaskContext) -> None:
     for _ in range(task.arguments["turns"]):
         heard.append((await task.recv()).data["turn"])
         await task.send({"heard": heard})
+
+
+@handler("step")
+async def step(task: TaskContext) -> None:
+    """One host's part of a job. All hosts are on one machine, so their clocks agree."""
+    began = time.monotonic()
+    _note_start(task, f":{task.id}")
+    await asyncio.sleep(0.01)
+    await task.send({"began": began, "ended": time.monotonic()})
