@@ -9,6 +9,9 @@ usage: python3 scripts/dev.py COMMAND [ARGUMENT ...]
   fleet   measure one server under many agents; see `fleet --help`
   history measure queries on a million stored tasks; see `history --help`
   soak    run real processes through cut links and kills; see `soak --help`
+  cluster run three nodes, their services and some agents, until Ctrl-C
+  bench-cluster
+          measure what a task costs in a cluster; see `bench-cluster --help`
   lock    rewrite requirements-dev.txt from pyproject.toml; arguments go to `uv pip compile`
 """
 
@@ -137,6 +140,16 @@ def soak(arguments):
     return run(PYTHON, "-m", "soak", *arguments)
 
 
+def cluster(arguments):
+    set_up(EVERYTHING)
+    return run(PYTHON, "-m", "scripts.local_cluster", *arguments)
+
+
+def bench_cluster(arguments):
+    set_up(EVERYTHING)
+    return run(PYTHON, "-m", "benchmarks.cluster", *arguments)
+
+
 def lock(arguments):
     # No full set-up here: the old lock may contradict the new pyproject.toml.
     if not shutil.which("uv", path=str(BIN)):
@@ -156,8 +169,8 @@ def main(arguments):
             "Run the command again with a newer one, such as python3.11."
         )
     commands = {
-        command.__name__: command
-        for command in (demo, test, lint, bench, fleet, history, soak, lock)
+        command.__name__.replace("_", "-"): command
+        for command in (demo, test, lint, bench, fleet, history, soak, cluster, bench_cluster, lock)
     }
     if not arguments or arguments[0] not in commands:
         print(__doc__, end="")
