@@ -20,6 +20,7 @@ COMMANDS = {
     "server": ("local.server", "Run the server."),
     "backup": ("local.backup", "Copy the server's data to a file, while it runs."),
     "restore": ("local.restore", "Make a server's folder from a backup."),
+    "move": ("local.move", "Move a server's data to PostgreSQL and S3."),
     "invite": ("cli.invite", "Print a token that lets a host enrol."),
     "invites": ("cli.invites", "List and revoke the invites that are still good."),
     "agents": ("cli.agents", "List, label, wait for and revoke agents."),

@@ -26,6 +26,7 @@ from consortium.server.settings import CONFIGURATION_FILE, KEYS_FOLDER, SPILL_FO
 from consortium.server.store.archive import ArchiveWriter, read_archive
 from consortium.server.store.database import DATABASE_FILE
 from consortium.server.store.migrating import refuse_newer_schema
+from consortium.server.store.standing import in_cluster
 from consortium.support.files import explained, lock_folder, make_private_folder, sync_folder
 from consortium.support.ids import ID_PATTERN
 from consortium.support.profile import ADMIN_PROFILE
@@ -45,6 +46,11 @@ class Summary:
 
 
 def back_up(data: Path, target: Path) -> Summary:
+    if in_cluster(data):
+        raise ConflictError(
+            f"{data} belongs to a cluster, whose data is not in it. Back up the database with "
+            f"pg_dump, then the artifacts' bucket, and keep a copy of {data / KEYS_FOLDER}."
+        )
     if not (data / DATABASE_FILE).is_file():
         raise NotFoundError(f"{data} holds no server's data. Name its folder with --data.")
     if os.path.lexists(target):

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from sqlalchemy import Connection, Engine, Executable, Row
 from sqlalchemy.exc import DBAPIError
 
-from consortium.errors import ConsortiumError, UnreachableError
+from consortium.errors import ConflictError, ConsortiumError, UnreachableError
+from consortium.server.store import standing
 from consortium.server.store.portable import used_bytes
 from consortium.server.store.sqlite import SqliteDriver, open_engine
 from consortium.server.store.writer import RETRY_SECONDS, Writer
@@ -25,9 +26,12 @@ T = TypeVar("T")
 
 
 class Database:
-    """The SQLite file in `folder`, or else the PostgreSQL database at `url`."""
+    """The SQLite file in `folder`, or else the PostgreSQL database at `url`.
 
-    def __init__(self, folder: Path, url: str | None = None) -> None:
+    Only with `moving` does it open a database that a move has not finished filling.
+    """
+
+    def __init__(self, folder: Path, url: str | None = None, *, moving: bool = False) -> None:
         self.path = folder / DATABASE_FILE
         self.shared = url is not None
         """Whether other nodes may use it too."""
@@ -35,6 +39,8 @@ class Database:
         """Our connections are named `consortium-TOKEN`."""
         self._server: Postgres | None = None
         self._closed = False
+        if not moving:
+            standing.refuse_other_kind(self.path, clustered=self.shared)
         if url is None:
             self.engine = self._snapshots = self._single = open_engine(self.path)
             self.writer = Writer(SqliteDriver(self.engine))
@@ -43,6 +49,8 @@ class Database:
             from consortium.server.store.pipeline import PostgresDriver
 
             self.engine = self._server.engine
+            if not moving:
+                self._join(folder)
             self._snapshots = self.engine.execution_options(isolation_level="REPEATABLE READ")
             self._single = self.engine.execution_options(isolation_level="AUTOCOMMIT")
             self.writer = Writer(PostgresDriver(self._server))
@@ -66,6 +74,14 @@ class Database:
         self._closed = True
         self._readers.shutdown()
         self.engine.dispose()
+
+    def _join(self, folder: Path) -> None:
+        with self.engine.connect() as connection:
+            half_moved = standing.is_half_moved(connection)
+        if half_moved:
+            self.engine.dispose()
+            raise ConflictError("A move into this database is unfinished. Run `consortium move`.")
+        standing.mark_in_cluster(folder)
 
     async def _read(self, engine: Engine, reader: Callable[[Connection], T]) -> T:
         def run() -> T:

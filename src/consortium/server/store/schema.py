@@ -15,11 +15,21 @@ from sqlalchemy import (
     event,
     text,
 )
+from sqlalchemy.ext.compiler import compiles
 
 metadata = MetaData()
 
-# Sorted byte by byte on both databases, whatever the locale.
-Text = sqlalchemy.Text().with_variant(sqlalchemy.Text(collation="C"), "postgresql")
+
+class Text(sqlalchemy.Text):
+    """Sorted byte by byte on both databases, whatever the locale."""
+
+
+# Not through `collation`, which would be repeated after each parameter, where it may not parse.
+@compiles(Text, "postgresql")
+def _in_byte_order(*_: object, **__: object) -> str:
+    return 'TEXT COLLATE "C"'
+
+
 # 64 bits on both. Only a key that is called INTEGER is SQLite's own row number.
 Integer = BigInteger().with_variant(sqlalchemy.Integer(), "sqlite")
 

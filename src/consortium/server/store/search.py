@@ -12,6 +12,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from consortium.server.store.driver import storable
 from consortium.server.store.portable import on_postgres
 
 _FEW = 20_000
@@ -46,7 +47,8 @@ class Search:
     ) -> list[Any]:
         """The first keys, strictly between two, of those kinds and of those agents or any."""
         queries = self._on(connection)
-        by_agent = {} if agents is None else {"agent": agents}
+        # SQLite would read a name only up to a NUL, and find another agent's rows.
+        by_agent = {} if agents is None else {"agent": list(map(storable, agents))}
         index = "kind"
         if by_agent:
             of_kinds = queries.count("kind", kinds, between, _FEW)
