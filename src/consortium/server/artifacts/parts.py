@@ -106,6 +106,7 @@ class Parts:
         return await self._select(parts.c.owner == owner)
 
     async def covering(self, owner: str, start: int, end: int) -> list[Part]:
+        await self._settled(owner)
         own = parts.c.owner == owner
         first = select(func.max(parts.c.start)).where(own, parts.c.start <= start).correlate(None)
         return await self._select(
