@@ -175,6 +175,25 @@ def test_an_agent_that_is_lost_or_offline_is_unreachable(fleet):
     assert "nobody" in project.play("- ping:", code=4, vars={"ansible_host": "nobody"})
 
 
+def test_a_task_waits_for_its_approval(fleet):
+    fleet.add_agent("web1", allow=["exec"])
+    approver = fleet.folder / "ann.toml"
+    fleet.cli("users", "add", "ann", "--role", "operator", "--profile-out", approver)
+    fleet.cli("approvals", "add", "all", "--capability", "exec")
+    process = Project(fleet).start_play("- setup: {gather_subset: min}")
+    (task,) = wait_until(lambda: fleet.client().list_tasks(state="awaiting_approval"))
+    assert fleet.cli("--profile", approver, "tasks", "approve", task.id).returncode == 0
+    assert f"tasks approve {task.id}" in finish(process).replace("- ", "-")
+
+
+def test_a_server_that_is_down_is_unreachable(fleet):
+    fleet.start_server().stop()
+    project = Project(fleet, ANSIBLE_INVENTORY="hosts")
+    (project.folder / "hosts").write_text("web1\n")
+    output = project.play("- ping:", code=4, connection="consortium.fleet.agent")
+    assert "Cannot reach the server" in output
+
+
 def test_a_command_outlasts_a_server_restart(fleet):
     fleet.add_agent("web1", allow=["exec"])
     project = Project(fleet)
