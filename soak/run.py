@@ -70,12 +70,12 @@ class Run:
             except* _HaltedError:
                 pass
             book, self._seconds = workload.book, time.monotonic() - began
+            self._starts = audit.check_ledger(findings, book, workload.ledger)
             # A run that was halted may have left nothing that could answer.
             if self._ended == self._size.tasks:
                 await audit.check_records(findings, book, clients[0])
                 self._audited = await audit.check_audit(findings, clients[0])
                 await audit.check_leftovers(findings, rig)
-        self._starts = audit.check_ledger(findings, book, workload.ledger)
         audit.check_shares(findings, book)
         audit.check_logs(findings, rig)
         return self._figures()
