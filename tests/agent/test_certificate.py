@@ -59,7 +59,7 @@ def test_a_bad_renewal_changes_nothing(authority, issued, identity, tmp_path):
 
 
 def test_a_renewal_cut_between_its_two_files_still_connects(authority, issued, identity):
-    authority.rotate()
+    authority.install(authority.rotated())
     change_record(identity.folder, ca_pem=authority.ca_pem)
     cut = Identity.load(identity.folder)
     server = authority.server_context([], ask_client=True)

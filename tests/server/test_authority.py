@@ -222,7 +222,7 @@ def test_a_lost_key_never_means_a_new_ca(authority, tmp_path):
 
 
 def test_a_file_cut_during_a_rotation_never_loses_the_old_ca(authority, tmp_path):
-    authority.rotate()
+    authority.install(authority.rotated())
     path = tmp_path / "keys" / "ca-key.pem"
     lines = path.read_bytes().splitlines(keepends=True)
     for kept in range(len(lines)):
@@ -233,7 +233,7 @@ def test_a_file_cut_during_a_rotation_never_loses_the_old_ca(authority, tmp_path
 
 def test_a_crash_within_a_rotation_leaves_both_cas_good(authority, tmp_path):
     before = enrol(authority, tmp_path / "before", "before")
-    authority.rotate()
+    authority.install(authority.rotated())
     assert authority.ca_path.read_text() == before.ca_pem
     restarted = Authority.open(tmp_path / "keys")
     assert restarted.ca_path.read_text() == restarted.ca_pem != before.ca_pem

@@ -61,6 +61,7 @@ async def show(client: AsyncClient, name: str, as_json: bool) -> None:
         "id": agent.id,
         "status": _status(agent),
         "conflict": agent.conflict,
+        "node": agent.node,
         "last seen": local_time(agent.last_seen),
         "enrolled": local_time(agent.enrolled_at),
         "certified until": local_time(agent.certified_until),

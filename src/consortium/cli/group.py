@@ -24,6 +24,7 @@ COMMANDS = {
     "invite": ("cli.invite", "Print a token that lets a host enrol."),
     "invites": ("cli.invites", "List and revoke the invites that are still good."),
     "agents": ("cli.agents", "List, label, wait for and revoke agents."),
+    "nodes": ("cli.nodes", "List and drain the nodes of a cluster."),
     "ca": ("cli.ca", "Show or replace the certificate authority."),
     "capabilities": ("cli.capabilities", "List or reload capabilities, or start a new one."),
     "run": ("cli.run", "Run a capability on one agent or many."),

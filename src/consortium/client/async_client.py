@@ -201,6 +201,14 @@ class AsyncClient(Schedules, Administration):
         """End trust in the old CA. Unless forced, it is refused while agents depend on that."""
         return await self._call(calls.RetireCa(force))
 
+    async def list_nodes(self) -> list[records.Node]:
+        """The nodes of the cluster, oldest first. A lone server has none."""
+        return await self._call(calls.ListNodes())
+
+    async def drain_node(self, name: str, *, timeout: float | None = None) -> records.Node:
+        """Send a node's agents to the others. Returns it when they have gone, or at `timeout`."""
+        return await self._call(calls.DrainNode(name, timeout))
+
     async def list_capabilities(self) -> list[records.Capability]:
         return await self._call(calls.ListCapabilities())
 

@@ -121,6 +121,8 @@ class Client:
     get_ca = _blocking(AsyncClient.get_ca)
     rotate_ca = _blocking(AsyncClient.rotate_ca)
     retire_ca = _blocking(AsyncClient.retire_ca)
+    list_nodes = _blocking(AsyncClient.list_nodes)
+    drain_node = _blocking(AsyncClient.drain_node)
     list_capabilities = _blocking(AsyncClient.list_capabilities)
     reload_capabilities = _blocking(AsyncClient.reload_capabilities)
     get_capability = _blocking(AsyncClient.get_capability)

@@ -4,13 +4,14 @@ import asyncio
 import logging
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
-from consortium.errors import ConsortiumError, InvalidRequestError
+from consortium.errors import ConsortiumError, InvalidRequestError, UnreachableError
 from consortium.local.options import (
     ADDRESS,
     agent_listen_option,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 _FILE = click.Path(path_type=Path)
 _SPARE_DESCRIPTORS = 256
+_REJOIN_SECONDS = 1.0
 
 log = logging.getLogger("consortium.server")
 
@@ -46,6 +48,15 @@ log = logging.getLogger("consortium.server")
 )
 @capabilities_option
 @artifacts_option
+@click.option(
+    "--database",
+    metavar="URL",
+    help="A postgresql:// URL, which makes this server one node of a cluster.",
+)
+@click.option(
+    "--bus", metavar="URL", help="The cluster's nats:// URL. Without it, nodes are slower."
+)
+@click.option("--name", help="The node's name in the cluster. Default: HOST:PORT.")
 @click.option(
     "--api-cert",
     type=_FILE,
@@ -100,23 +111,48 @@ async def _serve(settings: ServerSettings) -> None:
     if sys.platform != "win32":
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hung_up.set)
     descriptors = raise_descriptor_limit()
-    # Imported after the handlers are in place, since it is most of the start-up.
+    serving = asyncio.create_task(_keep_serving(settings, hung_up, descriptors))
+    serving.add_done_callback(lambda _: stopping.set())
+    await stopping.wait()
+    if serving.cancel():
+        log.info("Stopping.")
+    with suppress(asyncio.CancelledError):
+        await serving
+
+
+async def _keep_serving(
+    settings: ServerSettings, hung_up: asyncio.Event, descriptors: int | None
+) -> None:
+    # Imported after the signal handlers are in place, since it is most of the start-up.
     from consortium.server.app import Server
 
-    async with Server(settings) as server:
-        eventloop.collect_seldom()
-        log.info("The administrator's profile is %s.", server.profile_path)
-        agents = len(server.resources.roster.by_id)
-        if descriptors and descriptors < agents + _SPARE_DESCRIPTORS:
-            log.warning(
-                "The limit of %d open files is too low for %d agents. Raise the hard limit: "
-                "`ulimit -Hn`, or LimitNOFILE under systemd.",
-                descriptors,
-                agents,
-            )
-        server.tasks.dispatcher.chore(_reload_at(hung_up, server))
-        await stopping.wait()
-        log.info("Stopping.")
+    was_up = False
+    while True:
+        try:
+            async with Server(settings) as server:
+                if not was_up:
+                    eventloop.collect_seldom()
+                    log.info("The administrator's profile is %s.", server.profile_path)
+                    _check_descriptors(descriptors, len(server.resources.roster.by_id))
+                was_up = True
+                server.tasks.dispatcher.chore(_reload_at(hung_up, server))
+                await server.until_fenced()
+                log.warning("The cluster has fenced this node off. It joins again as a new one.")
+        except UnreachableError as error:
+            if not was_up:
+                raise
+            log.warning("%s Trying again.", error)
+            await asyncio.sleep(_REJOIN_SECONDS)
+
+
+def _check_descriptors(descriptors: int | None, agents: int) -> None:
+    if descriptors and descriptors < agents + _SPARE_DESCRIPTORS:
+        log.warning(
+            "The limit of %d open files is too low for %d agents. Raise the hard limit: "
+            "`ulimit -Hn`, or LimitNOFILE under systemd.",
+            descriptors,
+            agents,
+        )
 
 
 async def _reload_at(hung_up: asyncio.Event, server: "Server") -> None:

@@ -287,6 +287,15 @@ class RetireCa(Call[records.Authorities]):
     force: bool = False
 
 
+class ListNodes(Call[list[records.Node]]):
+    pass
+
+
+class DrainNode(Call[records.Node]):
+    name: Text
+    timeout: Seconds | None = None
+
+
 class ListCapabilities(Call[list[records.Capability]]):
     pass
 

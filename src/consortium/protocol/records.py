@@ -153,6 +153,19 @@ class Agent(Struct):
     """Set when two machines use this agent's identity."""
     certified_until: datetime
     """When its certificate ends. An agent that is still offline then must rejoin."""
+    node: str | None = None
+    """In a cluster, the node that runs its tasks."""
+
+
+class Node(Struct):
+    name: str
+    api_address: str
+    version: str
+    started_at: datetime
+    leader: bool
+    draining: bool
+    agents: int
+    """Those that are linked to it."""
 
 
 class AgentCount(Struct):

@@ -1,11 +1,14 @@
 """The server's parts, put together and taken down in order."""
 
+import asyncio
 import logging
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, suppress
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-from consortium.errors import ConsortiumError
+from msgspec.structs import replace
+
+from consortium.errors import ConsortiumError, InvalidRequestError
 from consortium.framework.agents import BaseAgentCapability
 from consortium.protocol.channel import WindowPool
 from consortium.protocol.limits import MIB
@@ -25,6 +28,8 @@ from consortium.server.certificates.renewal import Renewals
 from consortium.server.certificates.rotation import Rotation
 from consortium.server.certificates.serving import Serving
 from consortium.server.certificates.supplied import SuppliedCertificate
+from consortium.server.cluster.artifacts import SharedArtifacts
+from consortium.server.cluster.errands import GetAdminToken
 from consortium.server.fleet.invites import Invites
 from consortium.server.fleet.roster import Roster
 from consortium.server.gateway.listener import Gateway
@@ -46,6 +51,9 @@ from consortium.support.addresses import Address
 from consortium.support.files import lock_folder
 from consortium.support.profile import ADMIN_PROFILE, Profile
 from consortium.support.toml_files import write_toml
+
+if TYPE_CHECKING:
+    from consortium.server.cluster.node import Node
 
 WINDOW_POOL = 64 * MIB
 
@@ -81,6 +89,11 @@ class Server:
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
 
+    async def until_fenced(self) -> None:
+        """Until the cluster has shut this node out, after which it can only start afresh."""
+        node = self.resources.node
+        await (node.lease.lost if node else asyncio.Event()).wait()
+
     async def _start(self, stack: AsyncExitStack) -> None:
         settings, data = self._settings, self._data
         stack.enter_context(lock_folder(data, "server"))
@@ -98,54 +111,96 @@ class Server:
             stack, settings.limits or configuration.limits
         )
         stack.callback(Watchdog(resources.limits.blocked_loop).close)
-        database = resources.database
-        directory = resources.directory
-        uploads = Uploads(database, resources.artifacts, resources.limits.operator_absence)
+        database, directory = resources.database, resources.directory
         self.tasks = tasks = Tasks(resources)
         self.jobs = jobs = Jobs(tasks)
-        stack.callback(uploads.close)
-        stack.push_async_callback(tasks.dispatcher.suspend)
-        for part in (directory, resources.roster, resources.artifacts, uploads, jobs, tasks):
-            await part.load()
-        jobs.resume()
-        self.schedules = schedules = Schedules(tasks, jobs)
-        await schedules.load()
-        tasks.dispatcher.chore(schedules.run())
+        self.schedules = Schedules(tasks, jobs)
         self.sweeper = Sweeper(tasks.dispatcher, configuration.retention)
-        tasks.dispatcher.chore(self.sweeper.run())
-        tasks.dispatcher.chore(keep_indexed(database))
+        self._uploads = Uploads(database, resources.artifacts, resources.limits.operator_absence)
+        await resources.artifacts.load()
+        await tasks.load()
+        if database.shared:
+            from consortium.server.cluster.joining import join
+
+            await join(stack, settings, tasks, authority, self.api_address)
+        stack.callback(self._uploads.close)
+        stack.push_async_callback(tasks.dispatcher.suspend)
 
         addresses = [str(address) for address in advertised]
         invites = Invites(
             database, authority, resources.roster, directory, addresses, tasks.dispatcher.dismiss
         )
         hosts = [each.host for each in (ports.from_elsewhere(self.api_address), *advertised)]
-        self._token = await directory.admin_token(self._kept_token())
         serving = Serving(authority, hosts, self._supplied)
         renewals = Renewals(authority, serving, resources.roster)
-        rotation = Rotation(authority, serving, resources.roster, resources.database.writer)
+        rotation = Rotation(authority, serving, resources)
         gateway = Gateway(tasks.dispatcher, invites, authority, renewals)
+        operations = Api(resources, tasks, jobs, self.schedules, invites, self._uploads, rotation)
+        api = ApiListener(operations, directory.tokens)
+        self._url = url = f"https://{ports.from_this_machine(self.api_address)}"
+        if node := resources.node:
+            stack.callback(node.peers.close)
+            await node.unless_fenced(self._start_as_node(node, invites, operations, serving))
+            node.vital(node.watch_lease(gateway.drop_connections, api.drop_connections))
+        else:
+            await directory.load()
+            await resources.roster.load()
+            await self._lead()
+            self._token = await directory.admin_token(self._kept_token())
+
         await gateway.listen(agent_socket, serving.gateway)
         stack.callback(gateway.close)
-        operations = Api(resources, tasks, jobs, schedules, invites, uploads, rotation)
-        tasks.dispatcher.chore(operations.monitoring.watch_loop())
-        api = ApiListener(operations, directory.tokens)
         await api.listen(api_socket, serving.api)
         stack.callback(api.close)
         stack.callback(setattr, resources, "stopping", True)
-
-        self._url = url = f"https://{ports.from_this_machine(self.api_address)}"
         self._write_profile()
-        tasks.dispatcher.chore(renewals.run())
-        tasks.dispatcher.chore(directory.tokens.end_expired())
+        for chore in (operations.monitoring.watch_loop, renewals.run, directory.tokens.end_expired):
+            tasks.dispatcher.chore(chore())
         log.info("Ready. The API is at %s, and agents dial %s.", url, ", ".join(addresses))
+
+    async def _lead(self) -> None:
+        """Take up what only one server may do: a lone one, or a cluster's leader."""
+        await self._uploads.load()
+        await self.jobs.load()
+        if self.resources.node is None:
+            await self.tasks.resume()
+        self.jobs.resume()
+        await self.schedules.load()
+        for chore in (
+            self.schedules.run(),
+            self.sweeper.run(),
+            keep_indexed(self.resources.database),
+        ):
+            self.tasks.dispatcher.chore(chore)
+
+    async def _start_as_node(
+        self, node: "Node", invites: Invites, operations: Api, serving: Serving
+    ) -> None:
+        from consortium.server.cluster.duties import Duties
+
+        def follow_common() -> None:
+            serving.keep_up()
+            self._token = node.common.admin_token or self._token
+            self._write_profile()
+
+        duties = Duties(node, invites, operations.sign_ins)
+        await node.start(duties.serve)
+        node.vital(duties.lead(self._lead, self.jobs))
+        self._token = await node.router.send(GetAdminToken(self._kept_token()), node.leader)
+        serving.keep_up()
+        node.common.on_change = follow_common
 
     def _open_resources(self, stack: AsyncExitStack, limits: Limits) -> Resources:
         settings, data = self._settings, self._data
         catalogue = Catalogue(settings.capability_folders, self._capabilities)
-        database = Database(data)
+        if settings.database is None and (settings.bus or settings.name):
+            raise InvalidRequestError("--bus and --name are for a cluster. Give --database too.")
+        database = Database(data, settings.database)
         stack.push_async_callback(database.close)
         store, spills = open_stores(settings.artifacts, data, limits.disk_reserve, database)
+        if database.shared:
+            # Its agents must give up on a frozen node by the time that the others do.
+            limits = replace(limits, heartbeat=min(limits.heartbeat, limits.lease * 0.4))
         return Resources(
             limits=limits,
             database=database,
@@ -153,7 +208,9 @@ class Server:
             directory=Directory(database),
             roster=Roster(database, limits.drop_grace),
             catalogue=catalogue,
-            artifacts=Artifacts(database, store, limits.artifact_space),
+            artifacts=(SharedArtifacts if database.shared else Artifacts)(
+                database, store, limits.artifact_space
+            ),
             downloads=DownloadArea(data / "downloads", store),
             sealer=Sealer(data / KEYS_FOLDER),
             windows=WindowPool(WINDOW_POOL),

@@ -13,6 +13,7 @@ from consortium.errors import ConsortiumError
 from consortium.protocol.limits import MIB
 from consortium.server.access import audit
 from consortium.server.artifacts.service import artifact_record
+from consortium.server.cluster.errands import NameIdsInUse
 from consortium.server.orphans import sweep_artifact_files, sweep_spills
 from consortium.server.quantities import DAY
 from consortium.server.settings import Retention
@@ -35,29 +36,40 @@ _ID = re.compile(ID_PATTERN.encode())
 log = logging.getLogger("consortium.retention")
 
 
-class _InUse:
+class InUse:
     """The ids of unfinished jobs and tasks, and of what those tasks name or have read."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
-        self._ids: set[str] = set()
+        self.ids: set[str] = set()
         self._searched: set[bytes] = set()
 
-    def refresh(self) -> None:
-        self._ids.update(self._dispatcher.jobs)
+    async def refresh(self) -> None:
+        resources = self._dispatcher.resources
+        if resources.node is None:
+            self.look_here()
+            return
+        # The database too, for the tasks that are between two nodes.
+        unfinished = select(tasks.c.id, tasks.c.job_id).where(tasks.c.finished_at.is_(None))
+        for row in await resources.database.rows(unfinished):
+            self.ids.update(filter(None, row))
+        self.ids.update(*await resources.node.peers.ask_all(NameIdsInUse()))
+
+    def look_here(self) -> None:
+        self.ids.update(self._dispatcher.jobs)
         for task_id, run in self._dispatcher.runs.items():
-            self._ids.add(task_id)
-            self._ids |= run.artifacts.borrowed
+            self.ids.add(task_id)
+            self.ids |= run.artifacts.borrowed
             launched = (run.launch.arguments, run.launch.data) if run.launch else ()
             for data in {run.arguments, *launched} - self._searched:
                 self._searched.add(data)
-                self._ids.update(found.decode() for found in _ID.findall(data))
+                self.ids.update(found.decode() for found in _ID.findall(data))
         for lane in self._dispatcher.lanes.values():
-            self._ids.update(line.task_id for line in lane.lines.values())  # Late output.
+            self.ids.update(line.task_id for line in lane.lines.values())  # Late output.
 
     def covers(self, own_id: str, owner_id: str | None, key: str | None) -> bool:
         parent_id = (key or "").partition("/")[0]
-        return not self._ids.isdisjoint((own_id, owner_id, parent_id))
+        return not self.ids.isdisjoint((own_id, owner_id, parent_id))
 
 
 class Sweeper:
@@ -77,7 +89,7 @@ class Sweeper:
             await asyncio.sleep(SWEEP_SECONDS)
 
     async def sweep(self, now: float) -> None:
-        in_use = _InUse(self._dispatcher)
+        in_use = InUse(self._dispatcher)
         # Files first: on a full disk, they make the room that a transaction needs.
         await sweep_spills(self._dispatcher)
         if now >= self._files_due:
@@ -92,7 +104,7 @@ class Sweeper:
         while rows := await self._database.rows(expired.limit(_PAGE)):
             await self._delete([row[0] for row in rows], invites.c.secret_hash)
 
-    async def _sweep_tasks(self, now: float, in_use: _InUse) -> int:
+    async def _sweep_tasks(self, now: float, in_use: InUse) -> int:
         """Ids sort by time, so the walk ends at the first page that is all too young."""
         excess = await self._database.read(self._task_excess)
         oldest, fresh = now - self._retention.task_age, now - FRESH_SECONDS
@@ -102,7 +114,7 @@ class Sweeper:
         while rows := await self._database.rows(page.where(tasks.c.id > after)):
             if all(row.created_at >= (fresh if excess > 0 else oldest) for row in rows):
                 break
-            in_use.refresh()
+            await in_use.refresh()
             ids, size = [], 0
             for row in rows:
                 after = row.id
@@ -123,7 +135,7 @@ class Sweeper:
         total: float = connection.scalar(select(func.sum(TASK_BYTES))) or 0
         return total - self._retention.task_size
 
-    async def _sweep_artifacts(self, now: float, in_use: _InUse) -> int:
+    async def _sweep_artifacts(self, now: float, in_use: InUse) -> int:
         service, most = self._resources.artifacts, self._retention.artifact_size
         if most is None:
             most = service.shelves.space * 9 // 10
@@ -143,7 +155,7 @@ class Sweeper:
             )
         ):
             after = rows[-1].created_at, rows[-1].id
-            in_use.refresh()
+            await in_use.refresh()
             chosen, excess = [], service.shelves.used - most
             for row in rows:
                 due = (row.finished_at or row.created_at) < (fresh if excess > 0 else oldest)

@@ -50,6 +50,8 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     approval_wait: Annotated[float, duration(0.1)] = DAY
     """A task that nobody has approved by then expires."""
     heartbeat: Annotated[float, duration(0.1, 3600)] = HEARTBEAT_SECONDS
+    lease: Annotated[float, duration(1, 3600)] = 6
+    """In a cluster, how long a node may be silent before the others fence it off."""
     blocked_loop: Annotated[float, duration(0.01, 3600)] = 1
     """A capability that holds the event loop this long is named in the log."""
 
@@ -81,6 +83,11 @@ class ServerSettings:
     capability_folders: tuple[Path, ...] = ()
     artifacts: str | None = None
     """A `file://` or `s3://` URL. By default artifacts are kept in the data folder."""
+    database: str | None = None
+    """A `postgresql://` URL, which makes the server a node of a cluster."""
+    bus: str | None = None
+    name: str | None = None
+    """The node's. By default its host's, with the API's port."""
     limits: Limits | None = None
     """By default, those in the data folder's server.toml."""
     api_certificate: tuple[Path, Path] | None = None
@@ -96,6 +103,9 @@ class Configuration(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     advertise: list[str] | None = None
     capabilities: list[str] | None = None
     artifacts: str | None = None
+    database: str | None = None
+    bus: str | None = None
+    name: str | None = None
     api_cert: str | None = None
     api_key: str | None = None
     log_format: Literal["text", "json"] | None = None

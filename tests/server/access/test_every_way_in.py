@@ -74,6 +74,8 @@ ROUTES = {
     "POST /invites": (ADMIN, {}),
     "GET /invites": (ADMIN,),
     "DELETE /invites/{absent}": (ADMIN,),
+    "GET /nodes": (USERS,),
+    "POST /nodes/{absent}/drain": (ADMIN,),
     "GET /ca": (USERS,),
     "POST /ca/rotate": (ADMIN,),
     "POST /ca/retire": (ADMIN,),
@@ -106,6 +108,8 @@ ROUTES = {
 CALLS = {
     "GetServerInfo": (USERS, {}),
     "GetMetrics": (USERS, {}),
+    "ListNodes": (USERS, {}),
+    "DrainNode": (ADMIN, {"name": "absent"}),
     "Submit": (OPERATORS, WORK),
     "ListTasks": (USERS, {}),
     "CountTasks": (READERS, {}),

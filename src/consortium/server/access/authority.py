@@ -84,7 +84,8 @@ class Authority:
         self.lifetimes = lifetimes
         self.ca_path = folder.absolute() / _CA_FILE
         self._folder = folder
-        self._adopt(*_load_ca(folder / _CA_KEY_FILE))
+        with explained(f"read {folder / _CA_KEY_FILE}"):
+            self._adopt((folder / _CA_KEY_FILE).read_bytes())
 
     @classmethod
     def open(cls, keys_folder: Path, lifetimes: Certificates | None = None) -> Self:
@@ -94,7 +95,7 @@ class Authority:
         if not key_path.exists():
             if any((keys_folder / name).exists() for name in (_CA_FILE, _SERVER_FILE)):
                 raise _lost(key_path, "missing")
-            _save_ca(key_path, *_new_ca(), [])
+            write_private(key_path, _joined(*_new_ca(), []))
         authority = cls(keys_folder, lifetimes or Certificates())
         authority.publish()
         return authority
@@ -158,13 +159,19 @@ class Authority:
         )
         return issued_at if good else None
 
-    def rotate(self) -> None:
+    def rotated(self) -> bytes:
+        """The key file with a new CA, to `install`."""
         key, certificate = _new_ca()
         draft = _draft(certificate.subject, key.public_key(), CA_LIFETIME, is_ca=True)
-        self._change(key, certificate, [self._certificate, self._sign(draft)])
+        return _joined(key, certificate, [self._certificate, self._sign(draft)])
 
-    def retire(self) -> None:
-        self._change(self._key, self._certificate, [])
+    def retired(self) -> bytes:
+        """The key file without the old CA, to `install`."""
+        return _joined(self._key, self._certificate, [])
+
+    def install(self, whole: bytes) -> None:
+        write_private(self._folder / _CA_KEY_FILE, whole)
+        self._adopt(whole)
 
     def describe(self) -> tuple[records.CertificateAuthority, records.CertificateAuthority | None]:
         """The CA, and the old one if that is still trusted."""
@@ -176,11 +183,9 @@ class Authority:
                 return
         write_private(self.ca_path, self.ca_pem.encode())
 
-    def _change(self, key: _Key, certificate: x509.Certificate, old: _Old) -> None:
-        _save_ca(self._folder / _CA_KEY_FILE, key, certificate, old)
-        self._adopt(key, certificate, old)
-
-    def _adopt(self, key: _Key, certificate: x509.Certificate, old: _Old) -> None:
+    def _adopt(self, whole: bytes) -> None:
+        key, certificate, old = _parted(whole, self._folder / _CA_KEY_FILE)
+        self.whole = whole
         self._key, self._certificate, self._old = key, certificate, old
         trusted = [certificate, *old[:1]]
         self.ca_pem = _pem(certificate)
@@ -231,14 +236,12 @@ def _new_ca() -> tuple[_Key, x509.Certificate]:
     return key, draft.sign(key, hashes.SHA256())
 
 
-def _save_ca(path: Path, key: _Key, certificate: x509.Certificate, old: _Old) -> None:
+def _joined(key: _Key, certificate: x509.Certificate, old: _Old) -> bytes:
     # Its own certificate comes last, so that a file cut anywhere fails to load.
-    write_private(path, private_pem(key) + "".join(map(_pem, [*old, certificate])).encode())
+    return private_pem(key) + "".join(map(_pem, [*old, certificate])).encode()
 
 
-def _load_ca(path: Path) -> tuple[_Key, x509.Certificate, _Old]:
-    with explained(f"read {path}"):
-        data = path.read_bytes()
+def _parted(data: bytes, path: Path) -> tuple[_Key, x509.Certificate, _Old]:
     try:
         key = serialization.load_pem_private_key(data, password=None)
         *old, certificate = x509.load_pem_x509_certificates(data)

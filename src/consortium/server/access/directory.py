@@ -2,10 +2,12 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import select
+from sqlalchemy import Connection, Row, select
 
 from consortium.errors import ConflictError, InvalidRequestError, NotFoundError
 from consortium.protocol import calls
@@ -27,6 +29,20 @@ ADMIN = "admin"
 _pack, _unpack = msgspec.msgpack.encode, msgspec.msgpack.decode
 
 
+class DirectoryRows(NamedTuple):
+    roles: Sequence[Row[Any]]
+    rules: Sequence[Row[Any]]
+    users: Sequence[Row[Any]]
+    tokens: Sequence[Row[Any]]
+
+
+def read_directory(connection: Connection) -> DirectoryRows:
+    tables = schema.roles, schema.approval_rules, schema.users, schema.tokens
+    return DirectoryRows(
+        *(connection.execute(select(each).order_by(*each.primary_key)).all() for each in tables)
+    )
+
+
 class Directory:
     def __init__(self, database: Database) -> None:
         self.tokens = Tokens(database)
@@ -40,19 +56,27 @@ class Directory:
         self._one_at_a_time = asyncio.Lock()
 
     async def load(self) -> None:
-        rows = self._database.rows
-        for row in await rows(select(schema.roles)):
+        self.absorb(await self._database.read(read_directory))
+
+    def absorb(self, rows: DirectoryRows) -> list[str]:
+        """Put what is stored in force, for open connections too. Returns who was removed."""
+        self.roles = dict(STOCK)
+        for row in rows.roles:
             self.roles[row.name] = Powers(row.name, _unpack(row.definition, type=RoleDefinition))
-        for row in await rows(select(schema.approval_rules)):
-            rule = _unpack(row.definition, type=ApprovalRule)
-            self.rules[row.name] = rule, Target(rule.target)
-        for row in await rows(select(schema.users)):
+        rules = (_unpack(row.definition, type=ApprovalRule) for row in rows.rules)
+        self.rules = {rule.name: (rule, Target(rule.target)) for rule in rules}
+        removed = []
+        for row in rows.users:
             if row.removed_at is None:
-                role = self.roles[row.role]
-                self.users[row.name] = Caller(row.name, role, row.created_at, row.password_hash)
-            else:
-                self._removed_names.add(row.name.lower())
-        await self.tokens.load(self.users)
+                user = self.users.setdefault(row.name, Caller(row.name, POWERLESS, row.created_at))
+                user.role, user.password_hash = self.roles[row.role], row.password_hash
+                continue
+            self._removed_names.add(row.name.lower())
+            if gone := self.users.pop(row.name, None):
+                gone.role = POWERLESS
+                removed.append(row.name)
+        self.tokens.absorb(rows.tokens, self.users)
+        return removed
 
     def caller(self, name: str) -> Caller:
         """A user with their present rights, which for one who was removed are none."""

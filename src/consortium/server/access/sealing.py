@@ -5,6 +5,8 @@ from pathlib import Path
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 
 from consortium.errors import ConsortiumError
 from consortium.support.files import explained, write_private
@@ -26,7 +28,12 @@ class Sealer:
                 f"{path} is damaged. Restore it, or delete it and lose the unfinished tasks "
                 "that have secrets."
             )
+        self._key = key
         self._cipher = AESGCM(key)
+
+    def derive(self, purpose: str) -> AESGCM:
+        """A cipher whose key serves that purpose alone."""
+        return AESGCM(HKDFExpand(SHA256(), _KEY_BYTES, purpose.encode()).derive(self._key))
 
     def seal(self, task_id: str, plain: bytes) -> bytes:
         nonce = os.urandom(_NONCE_BYTES)

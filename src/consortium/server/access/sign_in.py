@@ -57,7 +57,12 @@ class SignIns:
             del self._links[next(iter(self._links))]
         return SignInLink(f"/sign-in/{code}", moment(expires_at))
 
-    async def by_link(self, code: str, address: str) -> NewToken:
+    async def sign_in(self, proof: str, address: str, name: str | None) -> NewToken:
+        if name is None:
+            return await self._by_link(proof, address)
+        return await self._by_password(name, proof, address)
+
+    async def _by_link(self, code: str, address: str) -> NewToken:
         parent, expires_at = self._links.pop(hash_secret(code), (None, 0))
         now = time.time()
         if parent and not parent.ended and min(expires_at, parent.expires_at or expires_at) > now:
@@ -69,7 +74,7 @@ class SignIns:
             "That link has been used, or has expired. `consortium console` prints a new one."
         )
 
-    async def by_password(self, name: str, password: str, address: str) -> NewToken:
+    async def _by_password(self, name: str, password: str, address: str) -> NewToken:
         user = self._directory.users.get(name)
         self._count_guess(address)
         if await self._is_password_of(name, password) and user:

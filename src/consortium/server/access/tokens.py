@@ -4,10 +4,11 @@ import asyncio
 import hashlib
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from msgspec.structs import astuple
-from sqlalchemy import select
+from sqlalchemy import Row
 
 from consortium.errors import AuthenticationError, NotFoundError
 from consortium.protocol.access import NewToken
@@ -15,7 +16,7 @@ from consortium.server.access import audit
 from consortium.server.access.caller import Caller, Session
 from consortium.server.access.throttle import Throttle
 from consortium.server.quantities import DAY
-from consortium.server.store import schema, statements
+from consortium.server.store import statements
 from consortium.server.store.database import Database
 from consortium.server.store.writer import Change
 
@@ -24,6 +25,7 @@ KEPT_SECONDS = 7 * DAY
 
 _PREFIX = "consortium_"
 _EXPIRY_CHECK_SECONDS = 1.0
+_REPLY_SECONDS = 0.25
 
 
 class Tokens:
@@ -32,11 +34,16 @@ class Tokens:
         self._sessions: dict[str, Session] = {}
         self._throttle = Throttle("sign-ins")
 
-    async def load(self, users: Mapping[str, Caller]) -> None:
-        for row in await self._database.rows(select(schema.tokens)):
-            session = Session(row.id, users[row.user], row.created_at, row.expires_at)
-            session.browser, session.parent = row.browser, row.parent
+    def absorb(self, rows: Iterable[Row[Any]], users: Mapping[str, Caller]) -> None:
+        before, self._sessions = self._sessions, {}
+        for row in rows:
+            session = before.pop(row.secret_hash, None) or Session(
+                row.id, users[row.user], row.created_at, row.expires_at, row.browser, row.parent
+            )
             self._sessions[row.secret_hash] = session
+        for session in before.values():
+            session.ended = session.ended or "was revoked"
+            _after_replies(session)
 
     def find(self, token: str) -> Session | None:
         session = self._sessions.get(hash_secret(token))
@@ -130,7 +137,7 @@ class Tokens:
 
 
 def _after_replies(session: Session) -> None:
-    asyncio.get_running_loop().call_later(0.01, session.end, "was revoked")
+    asyncio.get_running_loop().call_later(_REPLY_SECONDS, session.end, "was revoked")
 
 
 def _expired(session: Session) -> bool:

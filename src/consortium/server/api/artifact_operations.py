@@ -33,7 +33,7 @@ class ArtifactOperations:
             raise PermissionDeniedError(f"{caller.name} may run nothing, and so may not upload.")
         # A key gives the same id again, which would let an approved file be swapped for another.
         artifact_id = upload_id(caller.name, call.key)
-        if any(approval.names(run, artifact_id) for run in self._dispatcher.runs.values()):
+        if await approval.rests_on(self._resources, artifact_id):
             raise ConflictError("A task that needs approval names that upload. Use another key.")
         return await self._uploads.create(caller.name, call.name, call.key)
 

@@ -98,6 +98,20 @@ async def retire_ca(request: Http, force: FromQuery[bool] = False) -> records.Au
     return await perform(request, calls.RetireCa, force=force)
 
 
+@get("/nodes")
+async def list_nodes(request: Http) -> list[records.Node]:
+    """The nodes of the cluster, oldest first. A lone server has none."""
+    return await perform(request, calls.ListNodes)
+
+
+@post("/nodes/{name:str}/drain", status_code=200)
+async def drain_node(
+    request: Http, name: FromPath[str], timeout: FromQuery[calls.Seconds] = 0
+) -> records.Node:
+    """Send a node's agents to the others. It waits up to `timeout` seconds for the last to go."""
+    return await perform(request, calls.DrainNode, name=name, timeout=timeout)
+
+
 @get("/capabilities")
 async def list_capabilities(request: Http) -> list[records.Capability]:
     return await perform(request, calls.ListCapabilities)

@@ -97,6 +97,9 @@ class ApiListener:
     def close(self) -> None:
         self._closed = True
         self._server.close()
+        self.drop_connections()
+
+    def drop_connections(self) -> None:
         for client in list(self._sockets):
             client.close()
         for browser in list(self._browsers):
@@ -112,6 +115,7 @@ class ApiListener:
         if self._closed:
             return None
         try:
+            self._api.require_service()
             if watched := TASK_SOCKET_PATH.fullmatch(request.path):
                 session = browser_session(self._tokens, request.headers, unsafe=True)
                 return TaskSocket(self._api, session, watched[1].decode(), self._browsers)

@@ -7,20 +7,22 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from enum import Enum
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from consortium import __version__
 from consortium.errors import PermissionDeniedError
 from consortium.protocol import calls, records
-from consortium.protocol.access import Right
+from consortium.protocol.access import NewToken, Right
 from consortium.server.access import audit
 from consortium.server.access.caller import Caller, Session
 from consortium.server.access.sign_in import SignIns
 from consortium.server.api.agent_operations import AgentOperations
 from consortium.server.api.artifact_operations import ArtifactOperations
+from consortium.server.api.node_operations import drain_node, list_nodes
 from consortium.server.api.user_operations import UserOperations
 from consortium.server.artifacts.uploads import Uploads
 from consortium.server.certificates.rotation import Rotation
+from consortium.server.cluster import errands
 from consortium.server.fleet.invites import Invites
 from consortium.server.jobs.service import Jobs
 from consortium.server.monitoring import Monitoring
@@ -41,6 +43,10 @@ Operation = Callable[[Any, Any], Awaitable[Any]]
 Operations = dict[type[calls.Call[Any]], Operation]
 
 
+class Route(Protocol):
+    def __call__(self, who: Caller | Session, call: calls.Call[T], depth: int) -> Awaitable[T]: ...
+
+
 class Need(Enum):
     TOKEN = "any valid token"
     SESSION = "any valid token, on which the operation then acts"
@@ -59,6 +65,11 @@ class Api:
         rotation: Rotation,
     ) -> None:
         self._resources = resources
+        self._tasks = tasks
+        self.route: Route = self.execute
+        if node := resources.node:
+            self.route, node.router.execute = node.router.perform, self.execute
+        tasks.perform = self.route
         self.monitoring = Monitoring(tasks.dispatcher)
         directory = resources.directory
         self.catalogue = resources.catalogue
@@ -77,6 +88,7 @@ class Api:
                 calls.GetCa: rotation.show,
                 calls.ListCapabilities: self._list_capabilities,
                 calls.GetCapability: self._get_capability,
+                calls.ListNodes: partial(list_nodes, resources),
                 calls.ListRoles: users.list_roles,
                 calls.ListApprovalRules: users.list_rules,
             },
@@ -138,6 +150,7 @@ class Api:
                 calls.SaveApprovalRule: users.save_rule,
                 calls.RemoveApprovalRule: directory.remove_rule,
                 calls.ReloadCapabilities: lambda who, _: reload_capabilities(resources, who.name),
+                calls.DrainNode: partial(drain_node, resources),
                 calls.RotateCa: rotation.rotate,
                 calls.RetireCa: rotation.retire,
             },
@@ -158,17 +171,33 @@ class Api:
         }
 
     async def perform(self, session: Session, call: calls.Call[T]) -> T:
+        self.require_service()
         session.check()
-        need, operation = self.table[kind := type(call)]
+        need, caller = self.table[type(call)][0], session.caller
         try:
             if isinstance(need, Right):
-                require_right(session.caller, need)
-            work = operation(session if need is Need.SESSION else session.caller, call)
-            result: T = await (asyncio.shield(work) if kind in self._seen_through else work)
+                require_right(caller, need)
+            return await self.route(session if need is Need.SESSION else caller, call, 0)
         except PermissionDeniedError as error:
-            self._resources.directory.denials.record(session.caller.name, call, error)
+            self._resources.directory.denials.record(caller.name, call, error)
             raise
-        return result
+
+    def execute(self, who: Caller | Session, call: calls.Call[T], depth: int) -> Awaitable[T]:
+        """On this node, for a caller who has been let in. `depth` is that of a task that calls."""
+        if depth and isinstance(call, calls.Submit) and isinstance(who, Caller):
+            return cast(Awaitable[T], self._tasks.submit(who, call, depth))
+        work = self.table[kind := type(call)][1](who, call)
+        return asyncio.shield(work) if kind in self._seen_through else work
+
+    def require_service(self) -> None:
+        if self._resources.node:
+            self._resources.node.require_lease()
+
+    async def sign_in(self, proof: str, address: str, name: str | None = None) -> NewToken:
+        """By a link's code; or, with a name, by a password. In a cluster the leader decides."""
+        if node := self._resources.node:
+            return await node.ask_leader(errands.SignIn(proof, address, name))
+        return await self.sign_ins.sign_in(proof, address, name)
 
     async def _server_info(self, caller: Caller, _: calls.GetServerInfo) -> records.ServerInfo:
         problems = self._resources.catalogue.problems

@@ -60,6 +60,7 @@ _ERRORS = {
     409: "`conflict`: right in itself, but not now or not again.",
     413: "`limit`: the body is too large.",
     429: "`limit`: past a stated limit, or the disk is full.",
+    503: "`unreachable` or `unavailable`: an agent, or this node's database, is out of reach.",
 }
 
 
@@ -71,6 +72,7 @@ def make_app(api: Api, tokens: Tokens) -> Litestar:
         }
 
     async def authenticate(request: Request[Any, Any, Any]) -> None:
+        api.require_service()
         address = request.client.host if request.client else ""
         request.state.session = tokens.authenticate(request.headers.get("Authorization"), address)
 

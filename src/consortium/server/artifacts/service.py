@@ -108,6 +108,10 @@ class Artifacts:
             raise damaged(record)
         return data
 
+    async def open_ids(self) -> list[str]:
+        """Of those that are still being written."""
+        return [key for key, artifact in self.growing.items() if artifact.open]
+
     async def read_some(self, artifact_id: str, offset: int, most: int) -> bytes:
         """Of bytes that are there; up to the end of a chunk just written, which needs no copy."""
         fresh = self.shelves.fresh.size_at(self.growing.get(artifact_id), offset)

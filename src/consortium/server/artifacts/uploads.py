@@ -16,6 +16,9 @@ from consortium.server.artifacts.growing import GrowingArtifact
 from consortium.server.artifacts.service import Artifacts, artifact_record, derive_id
 from consortium.server.store import schema
 from consortium.server.store.database import Database
+from consortium.support.signals import deadline_after
+
+_GAP_SECONDS = 5.0
 
 
 def upload_id(owner: str, key: str) -> str:
@@ -50,6 +53,12 @@ class Uploads:
 
     async def append(self, owner: str, artifact_id: str, offset: int, data: bytes) -> None:
         artifact = self._own(owner, artifact_id)
+        if self._database.shared:
+            # Appends that were passed on a second time may have changed places.
+            deadline = deadline_after(_GAP_SECONDS)
+            with suppress(TimeoutError):
+                while artifact.open and artifact.record.size < offset:
+                    await artifact.changed.wait(deadline)
         repeated = artifact.record.size - offset
         if repeated < 0:
             raise ConflictError(

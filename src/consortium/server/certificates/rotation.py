@@ -9,8 +9,9 @@ from consortium.server.access import audit
 from consortium.server.access.authority import Authority
 from consortium.server.access.caller import Caller
 from consortium.server.certificates.serving import Serving
-from consortium.server.fleet.roster import Roster
-from consortium.server.store.writer import Writer
+from consortium.server.cluster.common import CA
+from consortium.server.store.writer import Change
+from consortium.server.tasks.resources import Resources
 
 _NAMES_SHOWN = 10
 
@@ -20,13 +21,11 @@ log = logging.getLogger("consortium.certificates")
 class Rotation:
     """The key file cannot share a commit with the audit log, so each record goes first."""
 
-    def __init__(
-        self, authority: Authority, serving: Serving, roster: Roster, writer: Writer
-    ) -> None:
+    def __init__(self, authority: Authority, serving: Serving, resources: Resources) -> None:
         self._authority = authority
         self._serving = serving
-        self._roster = roster
-        self._writer = writer
+        self._resources = resources
+        self._roster = resources.roster
         self._one_at_a_time = asyncio.Lock()
 
     async def show(self, *_: object) -> records.Authorities:
@@ -49,8 +48,8 @@ class Rotation:
                     "A rotation is under way. Finish it with `consortium ca retire` first."
                 )
             old = state.current.fingerprint
-            await self._writer.commit(audit.entry(caller.name, "ca.rotated", old=old))
-            self._authority.rotate()
+            entry = audit.entry(caller.name, "ca.rotated", old=old)
+            await self._change(self._authority.rotated(), entry)
         log.info("The CA is now %s.", self._authority.issuer)
         self._serving.keep_up()
         return self._state()
@@ -65,11 +64,17 @@ class Rotation:
             # The ports and ca.pem must have left the old CA before it goes.
             self._serving.renew_if_due()
             details = {"old": state.old.fingerprint, "stranded": state.on_old}
-            await self._writer.commit(audit.entry(caller.name, "ca.retired", **details))
-            self._authority.retire()
+            entry = audit.entry(caller.name, "ca.retired", **details)
+            await self._change(self._authority.retired(), entry)
         log.info("%s is retired.", state.old.name)
         self._serving.keep_up()
         return self._state()
+
+    async def _change(self, whole: bytes, entry: Change) -> None:
+        node = self._resources.node
+        for_the_others = [node.common.saving(CA, whole)] if node else []
+        await self._resources.database.writer.commit(entry, *for_the_others)
+        self._authority.install(whole)
 
 
 def _still_needed(behind: list[str]) -> ConflictError:

@@ -2,13 +2,14 @@
 
 import asyncio
 import copy
+import logging
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-from sqlalchemy import select
+from sqlalchemy import Row, select
 
 from consortium.errors import NotFoundError, UnreachableError
 from consortium.protocol import records
@@ -24,6 +25,8 @@ from consortium.support.signals import Signal, deadline_after
 CONFLICT_SHOWN_SECONDS = 600
 _WAIT_PAUSE_PER_AGENT = 20e-6
 _encode = msgspec.msgpack.encode
+
+log = logging.getLogger("consortium.gateway")
 
 
 class Report(msgspec.Struct):
@@ -57,6 +60,7 @@ class Member:
     issuer: str = ""
     """The CA of the certificate that it is last known to hold."""
     certified_until: float = 0
+    node: str | None = None
 
     def record(self) -> records.Agent:
         report, conflict = self.report, self.conflict
@@ -76,6 +80,7 @@ class Member:
             enrolled_at=moment(self.enrolled_at),
             conflict=conflict[1] if conflict and recent else None,
             certified_until=moment(self.certified_until),
+            node=self.node,
         )
 
     def insertion(self) -> Change:
@@ -109,13 +114,42 @@ class Roster:
     async def load(self) -> None:
         table = schema.agents
         for row in await self._database.rows(select(table).where(table.c.revoked_at.is_(None))):
-            labels = msgspec.msgpack.decode(row.labels)
-            member = Member(row.id, row.name, row.key_id, labels, row.enrolled_at, row.last_launch)
-            member.last_seen = row.last_seen
+            member = self.absorb_enrolment(row)
+            self.absorb_link(member, row, None)
+            member.last_launch = row.last_launch
             member.was_online = row.online or (row.last_seen or 0) > time.time() - self._drop_grace
-            member.issuer, member.certified_until = row.issuer, row.certified_until
-            member.report = msgspec.msgpack.decode(row.report, type=Report)
-            self.add(member)
+
+    def absorb_enrolment(self, row: Row[Any]) -> Member:
+        """What administrators say of an agent."""
+        if (member := self.by_id.get(row.id)) is None:
+            self.add(member := Member(row.id, row.name, row.key_id, {}, row.enrolled_at))
+        member.labels = msgspec.msgpack.decode(row.labels)
+        return member
+
+    def absorb_link(self, member: Member, row: Row[Any], node: str | None) -> None:
+        """What the agent's link has shown. Only a node that is still there can have one."""
+        member.node, member.online = node, row.online and node is not None
+        member.last_seen = row.last_seen
+        member.issuer, member.certified_until = row.issuer, row.certified_until
+        member.report = msgspec.msgpack.decode(row.report, type=Report)
+        member.conflict = msgspec.msgpack.decode(row.conflict) if row.conflict else None
+        self._changed.notify()
+
+    def take_over(self, member: Member, row: Row[Any], node: str) -> None:
+        """This node holds the agent from now on, and has no link to it yet."""
+        self.absorb_link(member, row, node)
+        member.last_launch = row.last_launch
+        if row.online:
+            self.see(member, online=False)
+
+    def flag(self, member: Member, conflict: str | None) -> None:
+        """Say why an agent was refused. It dials every few seconds, and is logged once."""
+        if conflict and member.record().conflict != conflict:
+            log.warning("%s", conflict, extra={"agent": member.name})
+        if conflict or member.conflict:
+            member.conflict = (time.time(), conflict) if conflict else None
+            row = {"where": member.id, "conflict": _encode(member.conflict)}
+            self._database.writer.write(statements.FLAG_AGENT, row, replaces=member.id)
 
     def add(self, member: Member) -> None:
         self.by_id[member.id] = self.by_name[member.name] = member

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -28,7 +27,7 @@ from consortium.protocol.messages import (
 )
 from consortium.server.access.authority import Credential
 from consortium.server.certificates.renewal import Renewals
-from consortium.server.fleet.roster import Report
+from consortium.server.fleet.roster import Report, Roster
 from consortium.server.tasks.dispatcher import Dispatcher
 from consortium.server.tasks.lane import Lane
 from consortium.support.display import printable
@@ -128,30 +127,26 @@ class AgentLink(MessageSocket):
         os = hello.os if hello.os in SupportedOS.__members__ else SupportedOS.ANY.value
         report = Report(hello.instance, hello.version, os, hello.is_admin, facts)
         self._dispatch = {Status: lambda status: setattr(hello, "status", status)}
-        if self._lane.link and self._lane.member.report.instance != hello.instance:
+        contested = self._lane.link and self._lane.member.report.instance != hello.instance
+        if contested or self._dispatcher.resources.node:
             self._dispatcher.chore(self._contest(hello, report))
         else:
             self._take_over(hello, report)
 
     async def _contest(self, hello: Hello, report: Report) -> None:
-        """Another process holds this identity: either its link is dead, or one is a clone."""
-        member = self._lane.member
-        while isinstance(holder := self._lane.link, AgentLink):
-            if await holder.is_alive():
-                conflict = (
-                    f"Two machines use the identity of {member.name}: {holder.peer}, which keeps "
-                    f"it, and {self.peer}. On the copy, run `consortium-agent leave` and enrol "
-                    "it under a name of its own."
-                )
-                if member.record().conflict is None:
-                    log.warning("%s", conflict)
-                member.conflict = time.time(), conflict
-                return self._refuse(ConflictError(conflict))
-            holder.abort()
+        """Another link, or another node, may hold this agent."""
+        node, lane = self._dispatcher.resources.node, self._lane
         try:
-            return self._take_over(hello, report) if self.transport else None
+            while self.transport:
+                if node:
+                    await node.holding.acquire(lane, hello.instance, self.peer)
+                await make_way(self._roster, lane, hello.instance, self.peer)
+                if self.transport and (node is None or lane.member.id in node.holding.held):
+                    return self._take_over(hello, report)
         except ProtocolError as error:
-            return self.close(str(error))
+            self.close(str(error))
+        except ConsortiumError as error:
+            self._refuse(error)
 
     def _take_over(self, hello: Hello, report: Report) -> None:
         lane, member = self._lane, self._lane.member
@@ -175,7 +170,7 @@ class AgentLink(MessageSocket):
             member.report.launches_before if same_process else member.last_launch
         )
         if report.version != member.report.version:
-            member.conflict = None
+            self._roster.flag(member, None)
         member.report = report
         self._roster.see(member, online=True)
         log.info("%s is online, from %s.", member.name, self.peer, extra={"agent": member.name})
@@ -201,6 +196,21 @@ class AgentLink(MessageSocket):
     def _refuse(self, error: ConsortiumError) -> None:
         self.send(Refusal(error.code, str(error)))
         self.close()
+
+
+async def make_way(roster: Roster, lane: Lane, instance: str, address: str) -> None:
+    """End the lane's link for a newer one. If it is alive and another process's, one is a clone."""
+    member = lane.member
+    while isinstance(holder := lane.link, AgentLink):
+        if member.report.instance != instance and await holder.is_alive():
+            conflict = (
+                f"Two machines use the identity of {member.name}: {holder.peer}, which keeps "
+                f"it, and {address}. On the copy, run `consortium-agent leave` and enrol "
+                "it under a name of its own."
+            )
+            roster.flag(member, conflict)
+            raise ConflictError(conflict)
+        holder.abort()
 
 
 def _not_enrolled() -> AuthenticationError:

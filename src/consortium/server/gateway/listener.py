@@ -4,7 +4,6 @@ import asyncio
 import logging
 import socket
 import ssl
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,6 +17,7 @@ from consortium.protocol.limits import KIB, MAX_FRAME
 from consortium.protocol.messages import ENROL_PATH, LINK_PATH, Authority, Enrol, Refusal
 from consortium.server.access import authority as access
 from consortium.server.certificates.renewal import Renewals
+from consortium.server.cluster import errands
 from consortium.server.fleet.invites import Invites
 from consortium.server.gateway.agent_link import AgentLink
 from consortium.server.gateway.pacing import accept_paced
@@ -68,7 +68,10 @@ class _Enrolment(MessageSocket):
 
     async def _answer(self, request: Enrol) -> None:
         try:
-            enrolled = await self._gateway.invites.redeem(request, self.peer)
+            if node := self._gateway.dispatcher.resources.node:
+                enrolled = await node.ask_leader(errands.Redeem(request, self.peer))
+            else:
+                enrolled = await self._gateway.invites.redeem(request, self.peer)
         except ConsortiumError as error:
             self.send(Refusal(error.code, str(error)))
         else:
@@ -106,6 +109,9 @@ class Gateway:
 
     def close(self) -> None:
         self._accepting.cancel()
+        self.drop_connections()
+
+    def drop_connections(self) -> None:
         for link in [*self._links, *self.enrolling]:
             link.abort()
 
@@ -116,6 +122,8 @@ class Gateway:
             return None
         try:
             check_version(request)
+            if node := self.dispatcher.resources.node:
+                node.require_lease()
             if request.path == LINK_PATH.encode():
                 return AgentLink(self.dispatcher, self._links, self._renewals)
             if request.path != ENROL_PATH.encode():
@@ -129,10 +137,7 @@ class Gateway:
         return _Enrolment(self)
 
     def _note_incompatible(self, shown: access.Credential, error: ConflictError) -> None:
-        member = self.dispatcher.resources.roster.by_id.get(shown.agent_id)
+        roster = self.dispatcher.resources.roster
+        member = roster.by_id.get(shown.agent_id)
         if member and member.key_id == shown.key_id:
-            conflict = f"The agent {member.name} is refused. {error}"
-            # It dials every few seconds, and is logged once.
-            if member.record().conflict != conflict:
-                log.warning("%s", conflict, extra={"agent": member.name})
-            member.conflict = time.time(), conflict
+            roster.flag(member, f"The agent {member.name} is refused. {error}")

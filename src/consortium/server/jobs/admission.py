@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 from sqlalchemy import select
@@ -13,17 +13,23 @@ from consortium.protocol.data import decode_data
 from consortium.server.access import audit
 from consortium.server.access.caller import Caller
 from consortium.server.jobs.forecast import choose
-from consortium.server.jobs.run import SLICE, JobRun, paced
+from consortium.server.jobs.share import SLICE, Share, paced
 from consortium.server.jobs.stored import TARGET_SHOWN, JobHeading, Plan, job_of
 from consortium.server.store import schema, statements
 from consortium.server.store.writer import Change
+from consortium.server.tasks.lane import Lane
+from consortium.server.tasks.run import TaskRun
 from consortium.server.tasks.service import Tasks
 from consortium.server.tasks.stored import pack
 from consortium.support.futures import settle
 
 
 class Admission:
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(
+        self, tasks: Tasks, start: Callable[[JobHeading, Plan, Share | None], None]
+    ) -> None:
+        """`start` gets each job once it is stored, with its tasks if they are all here."""
+        self._start = start
         self._tasks = tasks
         self._dispatcher = tasks.dispatcher
         self._resources = tasks.dispatcher.resources
@@ -75,26 +81,54 @@ class Admission:
         heading = JobHeading(
             submissions.ids.next(), offering.name, shown, caller.name, time.time(), len(names)
         )
-        job = JobRun(dispatcher, heading, plan)
         # A target can name every host, so a copy in each task would be quadratic.
         shared = msgspec.structs.replace(request, target="")
+
+        def new_run(lane: Lane) -> TaskRun:
+            run = submissions.new_run(caller, lane, offering, shared, arguments)
+            run.heading.job_id = heading.id
+            return run
+
+        changes = self._job_changes(heading, plan, call.key, offering.techniques)
+        if resources.node is None:
+            await self._store_and_run(caller, heading, plan, changes, lanes, new_run)
+            return heading.id
+        # In a cluster each agent's own node finds its task in the database.
+        async for lane in paced(lanes):
+            run = new_run(lane)
+            try:
+                changes.append(submissions.hold(caller, run))
+            finally:
+                submissions.withdraw([run])
+        await resources.database.writer.commit(*changes)
+        self._start(heading, plan, None)
+        return heading.id
+
+    async def _store_and_run(
+        self,
+        caller: Caller,
+        heading: JobHeading,
+        plan: Plan,
+        changes: list[Change],
+        lanes: list[Lane],
+        new_run: Callable[[Lane], TaskRun],
+    ) -> None:
+        submissions, share = self._tasks.submissions, Share(self._dispatcher, plan)
         # Launches are numbered and stored in one turn of the loop, so only a slice can join in.
-        prompt = sum(job.batch_of[name] == 0 for name in names[:SLICE])
-        first: list[Change] = []
+        prompt = sum(share.batch_of[name] == 0 for name in plan.agents[:SLICE])
+        runs: list[TaskRun] = []
         rest: list[Change] = []
         try:
             async for lane in paced(lanes):
-                run = submissions.new_run(caller, lane, offering, shared, arguments)
-                run.heading.job_id = heading.id
-                job.adopt(run)
-                if len(job.runs) > prompt:
+                runs.append(run := new_run(lane))
+                share.adopt(run)
+                if len(runs) > prompt:
                     rest.append(submissions.hold(caller, run))
-            runs = list(job.runs.values())
             for run in runs[:prompt]:
                 run.gated = False
-                first += submissions.place(caller, run, None)
+                changes += submissions.place(caller, run, None)
         except Exception:
-            submissions.withdraw(list(job.runs.values()))
+            submissions.withdraw(runs)
             raise
         stored: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
@@ -102,16 +136,13 @@ class Admission:
             if error:
                 submissions.withdraw(runs)
                 return settle(stored, error)
-            dispatcher.jobs[heading.id] = job
             for run in runs:
                 run.stored = True
             submissions.on_verdict(runs[:prompt], stored, None)
-            return job.start()
+            return self._start(heading, plan, share)
 
-        changes = [*self._job_changes(heading, plan, call.key, offering.techniques), *first, *rest]
-        resources.database.writer.offer(changes, on_verdict)
+        self._resources.database.writer.offer([*changes, *rest], on_verdict)
         await stored
-        return heading.id
 
     @staticmethod
     def _job_changes(

@@ -7,7 +7,7 @@ from consortium.server.access.caller import Caller
 from consortium.server.catalogue import BUILT_IN, Offering
 from consortium.server.fleet.roster import Member, Roster
 from consortium.server.jobs import batches
-from consortium.server.jobs.run import paced
+from consortium.server.jobs.share import paced
 from consortium.server.tasks import approval, permissions
 from consortium.server.tasks.outcomes import platform_refusal
 from consortium.server.tasks.resources import Resources

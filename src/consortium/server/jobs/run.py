@@ -1,51 +1,52 @@
 """One unfinished job: it lets its tasks go batch by batch, and counts their ends.
 
-Where a rollout stands is never stored. It follows from the tasks' own rows, so no crash can
-leave the two at odds.
+Where a rollout stands follows from the tasks' own rows, so no crash can leave the two at odds.
 """
 
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import Protocol
 
 from consortium.protocol.jobs import JobState, JobSummary
 from consortium.protocol.states import TaskState
 from consortium.server.access import audit
+from consortium.server.access.caller import Caller
 from consortium.server.jobs import batches
+from consortium.server.jobs.share import Awaited, Share
 from consortium.server.jobs.stored import JobHeading, Plan
 from consortium.server.store import statements
 from consortium.server.store.times import moment_or_none
-from consortium.server.tasks import permissions
 from consortium.server.tasks.dispatcher import Dispatcher
-from consortium.server.tasks.run import TaskRun
 from consortium.server.tasks.stored import StoredTask, pack
 from consortium.support.signals import Signal, deadline_after
 
-SLICE = 200
-"""Tasks handled in one turn of the event loop."""
 _SMALL_RESULT = 2048
 _LINGER_SECONDS = 2.0
 """An ended job stays in memory this long, for the watchers that are a page behind."""
 
-T = TypeVar("T")
 
+class Crew(Protocol):
+    """A job's unfinished tasks: on a lone server a `Share`, and in a cluster every node's."""
 
-async def paced(items: Iterable[T]) -> AsyncIterator[T]:
-    for count, item in enumerate(list(items), 1):
-        yield item
-        if count % SLICE == 0:
-            await asyncio.sleep(0)
+    def start(self) -> None: ...
+    def release(self, batches: int, due: float) -> None: ...
+    def stop(self, state: JobState, reason: str) -> None: ...
+    async def look(self) -> None:
+        """Bring `counts` and `awaited` up to date."""
+
+    def counts(self, ended: Counter[TaskState]) -> Counter[TaskState]: ...
+    def awaited(self) -> list[Awaited]: ...
+    async def approve(self, caller: Caller, awaited: Sequence[Awaited]) -> None: ...
 
 
 class JobRun:
-    def __init__(self, dispatcher: Dispatcher, heading: JobHeading, plan: Plan) -> None:
+    def __init__(self, dispatcher: Dispatcher, heading: JobHeading, plan: Plan, crew: Crew) -> None:
         self.heading = heading
         self.plan = plan
-        self.runs: dict[str, TaskRun] = {}
-        """Its unfinished tasks, by agent."""
+        self.crew = crew
         self.ended = 0
         self.small_results: dict[int, StoredTask] = {}
         """By rank. Each is smaller than the run that it replaces, and spares a query."""
@@ -53,64 +54,50 @@ class JobRun:
         self.approvals_given: set[tuple[str, str]] = set()
         """Who approved which message, so that a repeated call is no error."""
         self._dispatcher = dispatcher
-        self._resources = dispatcher.resources
-        numbers = batches.batch_numbers(plan.rollout, heading.total)
-        self.batch_of = dict(zip(plan.agents, numbers, strict=True))
-        self._batches: list[dict[str, TaskRun]] = [{} for _ in range(numbers[-1] + 1)]
-        self._batch_ends = [heading.created_at] * len(self._batches)
+        self._writer = dispatcher.resources.database.writer
+        self._batch_of = plan.batches()
+        self._unended = Counter(self._batch_of.values())
+        self._batch_ends = [heading.created_at] * len(self._unended)
         self._allowed = batches.failures_allowed(plan.rollout, heading.total)
         self._outcomes: Counter[TaskState] = Counter()
         self._ranked = 0
         self._paused_until: float | None = None
         self._can_go_on = Signal()
+        if isinstance(crew, Share):
+            crew.tell_ending, crew.tell_ended = self.rank, self._on_ended
 
     @property
     def stopped(self) -> bool:
         return self.heading.state is not JobState.RUNNING
 
     def summary(self) -> JobSummary:
+        """As of the crew's last `look`."""
         summary = self.heading.summary()
         if summary.finished_at is None:
-            summary.counts = counts = Counter(run.heading.state for run in self.runs.values())
-            counts.update(self._outcomes)
+            summary.counts = counts = self.crew.counts(self._outcomes)
             waits = counts[TaskState.AWAITING_APPROVAL] and not self.stopped
             summary.state = JobState.AWAITING_APPROVAL if waits else JobState.RUNNING
             summary.paused_until = moment_or_none(self._paused_until)
         return summary
 
-    # What its tasks tell it.
+    # Its tasks' ends.
 
-    def adopt(self, run: TaskRun) -> None:
-        agent = run.heading.agent
-        run.job, run.gated = self, run.heading.state is not TaskState.RUNNING
-        self.runs[agent] = self._batches[self.batch_of[agent]][agent] = run
-
-    def on_ending(self, run: TaskRun) -> None:
-        """Numbers the end in the commit that stores it, so that a cursor outlasts a restart."""
+    def rank(self, task_id: str) -> None:
+        """Numbers an end, so that a cursor outlasts a restart. Count it once that is stored."""
         self._ranked += 1
-        row = {"where": run.heading.id, "job_rank": self._ranked}
-        self._resources.database.writer.write(statements.RANK_TASK, row)
-
-    def on_ended(self, task: StoredTask) -> None:
-        heading, result = task.heading, task.result
-        batch = self._batches[self.batch_of[heading.agent]]
-        del self.runs[heading.agent], batch[heading.agent]
-        self.count_end(heading.agent, heading.state, heading.finished_at or 0)
-        size = len(result.data) + len(result.message) + len(self.plan.request.arguments)
-        size += sum(len(stream.text) for stream in result.output.values())
-        if size <= _SMALL_RESULT and not (task.events or task.artifacts or result.traceback):
-            self.small_results[self.ended] = task
-        if not batch:
-            self._can_go_on.notify()
-        self.changed.notify()
+        self._writer.write(statements.RANK_TASK, {"where": task_id, "job_rank": self._ranked})
 
     def count_end(self, agent: str, state: TaskState, finished_at: float) -> None:
         """Call in the order of the ends."""
         self.ended += 1
         self._ranked = max(self._ranked, self.ended)
         self._outcomes[state] += 1
-        batch = self.batch_of[agent]
+        batch = self._batch_of[agent]
         self._batch_ends[batch] = max(self._batch_ends[batch], finished_at)
+        self._unended[batch] -= 1
+        if not self._unended[batch]:
+            self._can_go_on.notify()
+        self.changed.notify()
         if state is TaskState.SUCCEEDED or self.stopped or self.ended == self.heading.total:
             return
         failed = self.ended - self._outcomes[TaskState.SUCCEEDED]
@@ -121,68 +108,50 @@ class JobRun:
             share = f"{failed:,} of {self.heading.total:,} hosts"
             self.stop(JobState.FAILED, f"{share} failed, which is over the limit of {limit}.")
 
+    def _on_ended(self, task: StoredTask) -> None:
+        heading, result = task.heading, task.result
+        self.count_end(heading.agent, heading.state, heading.finished_at or 0)
+        size = len(result.data) + len(result.message) + len(self.plan.request.arguments)
+        size += sum(len(stream.text) for stream in result.output.values())
+        if size <= _SMALL_RESULT and not (task.events or task.artifacts or result.traceback):
+            self.small_results[self.ended] = task
+
     # Rolling out.
 
-    def start(self) -> None:
+    def start(self, on_forgotten: Callable[[str], None]) -> None:
         if self.stopped:
-            self._dispatcher.chore(self._stop_tasks())
-        self._dispatcher.chore(self._roll_out())
+            self.crew.stop(self.heading.state, self.heading.message)
+        self.crew.start()
+        self._dispatcher.chore(self._roll_out(on_forgotten))
 
     def stop(self, state: JobState, reason: str) -> None:
-        """Start no more hosts. Only a cancel also stops those that run."""
         heading = self.heading
         heading.state, heading.message = state, reason
         self._store("job.stopped")
         self._can_go_on.notify()
-        self._dispatcher.chore(self._stop_tasks())
+        self.crew.stop(state, reason)
 
-    async def _stop_tasks(self) -> None:
-        async for run in paced(self.runs.values()):
-            state, reason = self.heading.state, self.heading.message
-            if state is JobState.CANCELLED:
-                run.request_stop(TaskState.CANCELLED, reason)
-            elif run.line is None and not run.stop:
-                if state is JobState.DENIED and run.heading.state is TaskState.AWAITING_APPROVAL:
-                    run.abandon(TaskState.DENIED, reason)
-                else:
-                    run.abandon(TaskState.EXPIRED, f"Not started. {reason}")
-
-    async def _roll_out(self) -> None:
-        async for run in paced(run for batch in self._batches[1:] for run in batch.values()):
-            if run.gated:
-                run.wait_in(run.heading.state)
+    async def _roll_out(self, on_forgotten: Callable[[str], None]) -> None:
         last_end = self.heading.created_at
-        for number, batch in enumerate(self._batches):
+        for number in range(len(self._batch_ends)):
             due = last_end + (self.plan.rollout.pause if number else 0)
-            await self._pause(due, batch)
-            async for run in paced(batch.values()):
-                if run.gated and not self.stopped:
-                    self._release(run, due)
-            while batch:
+            await self._pause(due, number)
+            if not self.stopped:
+                self.crew.release(number + 1, due)
+            while self._unended[number]:
                 await self._can_go_on.wait()
             last_end = max(last_end, self._batch_ends[number])
         await self._finish()
+        asyncio.get_running_loop().call_later(_LINGER_SECONDS, on_forgotten, self.heading.id)
 
-    async def _pause(self, until: float, batch: dict[str, TaskRun]) -> None:
+    async def _pause(self, until: float, batch: int) -> None:
         if (left := min(until - time.time(), self.plan.rollout.pause)) > 0:
             self._paused_until, deadline = until, deadline_after(left)
             self.changed.notify()
             with suppress(TimeoutError):
-                while batch and not self.stopped:
+                while self._unended[batch] and not self.stopped:
                     await self._can_go_on.wait(deadline)
             self._paused_until = None
-
-    def _release(self, run: TaskRun, due: float) -> None:
-        resources, heading = self._resources, run.heading
-        run.gated, run.released_at = False, due
-        if run.stop or run.concluding:
-            return
-        if run.lane.member.id not in resources.roster.by_id:
-            run.abandon(TaskState.EXPIRED, "The agent was revoked before the task started.")
-        elif reason := permissions.lapsed(resources, heading, run.request):
-            run.abandon(TaskState.DENIED, reason)
-        else:
-            run.wait_in(heading.state)
 
     async def _finish(self) -> None:
         heading, finished_at = self.heading, time.time()
@@ -192,14 +161,12 @@ class JobRun:
             heading.state = JobState.FAILED
         heading.counts = pack(self._outcomes)
         self._store("job.ended", finished_at)
-        await self._resources.database.writer.synced()
+        await self._writer.synced()
         heading.finished_at = finished_at
         self.changed.notify()
-        loop = asyncio.get_running_loop()
-        loop.call_later(_LINGER_SECONDS, self._dispatcher.jobs.pop, heading.id)
 
     def _store(self, action: str, finished_at: float | None = None) -> None:
-        heading, writer = self.heading, self._resources.database.writer
+        heading, writer = self.heading, self._writer
         told = {"state": heading.state.value, "message": heading.message}
         row = {"where": heading.id, "finished_at": finished_at, "counts": heading.counts}
         writer.write(statements.UPDATE_JOB, row | told)

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 from itertools import islice
-from typing import Any, cast
+from typing import Any
 
 from sqlalchemy import Connection, Row, select
 
@@ -18,8 +18,9 @@ from consortium.server.jobs import approval, stored
 from consortium.server.jobs.admission import Admission
 from consortium.server.jobs.forecast import forecast
 from consortium.server.jobs.retry import repetition
-from consortium.server.jobs.run import SLICE, JobRun
-from consortium.server.jobs.stored import StoredJob
+from consortium.server.jobs.run import Crew, JobRun
+from consortium.server.jobs.share import SLICE, Share
+from consortium.server.jobs.stored import JobHeading, Plan, StoredJob
 from consortium.server.store import schema
 from consortium.server.store.portable import STREAMED
 from consortium.server.tasks import permissions
@@ -38,8 +39,9 @@ class Jobs:
         self._tasks = tasks
         self._resources = tasks.dispatcher.resources
         self._database = self._resources.database
-        self._live = cast(dict[str, JobRun], tasks.dispatcher.jobs)
-        self._admission = Admission(tasks)
+        self._dispatcher = tasks.dispatcher
+        self.live: dict[str, JobRun] = {}
+        self._admission = Admission(tasks, lambda *job: self._add(*job).start(self._forget))
 
     async def load(self) -> None:
         """Before the tasks are recovered, so that each finds its job."""
@@ -47,17 +49,32 @@ class Jobs:
         ends = select(tasks.agent, tasks.state, tasks.finished_at).order_by(tasks.job_rank)
         for row in await self._database.rows(select(jobs).where(jobs.c.finished_at.is_(None))):
             found = stored.job_of(row)
-            self._live[row.id] = job = JobRun(self._tasks.dispatcher, found.heading, found.plan)
+            job = self._add(found.heading, found.plan, None, row.released)
             query = ends.where(tasks.job_id == row.id, tasks.job_rank > 0)
             for end in await self._database.rows(query):
                 job.count_end(end.agent, TaskState(end.state), end.finished_at)
 
     def resume(self) -> None:
-        for job in self._live.values():
-            job.start()
+        for job in self.live.values():
+            job.start(self._forget)
+
+    def _add(
+        self, heading: JobHeading, plan: Plan, share: Share | None, released: int = 0
+    ) -> JobRun:
+        crew: Crew
+        if node := self._resources.node:
+            crew = node.crew(heading.id, released)
+        else:
+            crew = self._dispatcher.jobs[heading.id] = share or Share(self._dispatcher, plan)
+        self.live[heading.id] = job = JobRun(self._dispatcher, heading, plan, crew)
+        return job
+
+    def _forget(self, job_id: str) -> None:
+        if isinstance(self.live.pop(job_id).crew, Share):
+            del self._dispatcher.jobs[job_id]
 
     async def submit(self, caller: Caller, call: calls.SubmitJob) -> Job:
-        return _record(await self._find(await self._admission.admit(caller, call)))
+        return await _record(await self._find(await self._admission.admit(caller, call)))
 
     async def submit_tasks(self, caller: Caller, call: calls.Submit) -> list[records.Task]:
         """Tasks for anything but one agent's name make a job."""
@@ -80,14 +97,14 @@ class Jobs:
         job = await self._readable(caller, call.job_id)
         again, gone = await repetition(self._resources, job.heading, job.plan, call)
         job_id = await self._admission.admit(caller, again, job.heading.id, gone)
-        return _record(await self._find(job_id))
+        return await _record(await self._find(job_id))
 
     async def wait(self, caller: Caller, call: calls.WaitJob) -> Job:
         """The job once it has ended, or as it stands after the timeout."""
         job = await self._readable(caller, call.job_id, or_approvable=True)
         await _until_ended(job, call.timeout)
         self._require_read(caller, job, or_approvable=True)
-        return _record(job)
+        return await _record(job)
 
     async def watch(self, caller: Caller, call: calls.WatchJob) -> JobUpdate:
         job, cursor = await self._readable(caller, call.job_id), call.cursor
@@ -115,8 +132,9 @@ class Jobs:
             )
             # Retention may have removed some.
             ended, cursor = [task for task, _ in page], page[-1][1].job_rank if page else through
-        last = cursor >= total and job.heading.finished_at is not None
-        return JobUpdate(job.summary(), [task.record() for task in ended], cursor, last)
+        summary = await _summary(job)
+        last = cursor >= total and summary.finished_at is not None
+        return JobUpdate(summary, [task.record() for task in ended], cursor, last)
 
     async def read_tasks(self, caller: Caller, call: calls.ReadJobTasks) -> list[records.Task]:
         return await self._tasks_after(await self._readable(caller, call.job_id), call.after)
@@ -129,26 +147,28 @@ class Jobs:
                 permissions.require(
                     self._resources, caller, Action.RUN, heading.capability, agent, job.plan.request
                 )
-        if isinstance(job, JobRun) and job.runs and heading.state is not JobState.CANCELLED:
+        cancelled = heading.state is JobState.CANCELLED
+        if isinstance(job, JobRun) and job.ended < heading.total and not cancelled:
             self._database.writer.write(*audit.entry(caller.name, "job.cancelled", job=heading.id))
             job.stop(JobState.CANCELLED, f"Cancelled by {caller.name}.")
         await self._database.writer.synced()
-        return _record(job)
+        return await _record(job)
 
     async def approve(self, caller: Caller, call: calls.ApproveJob) -> Job:
         job = await self._undecided(caller, call.job_id)
         await approval.approve(self._resources, job, caller, call.approval_id)
-        return _record(job)
+        return await _record(job)
 
     async def deny(self, caller: Caller, call: calls.DenyJob) -> Job:
         job = await self._undecided(caller, call.job_id)
         approval.deny(self._resources, job, caller, call.reason)
         await self._database.writer.synced()
-        return _record(job)
+        return await _record(job)
 
     async def states(self, ids: list[str]) -> dict[str, JobState]:
         """Of those jobs that are still kept."""
-        live = {each: self._live[each].summary().state for each in ids if each in self._live}
+        running = filter(None, map(self.live.get, ids))
+        live = {job.heading.id: (await _summary(job)).state for job in running}
         jobs = schema.jobs.c
         rows = await self._database.rows(select(jobs.id, jobs.state).where(jobs.id.in_(ids)))
         return {row.id: JobState(row.state) for row in rows} | live
@@ -162,7 +182,7 @@ class Jobs:
                 query = query.where(jobs[name] == wanted)
         if call.before is not None:
             query = query.where(jobs.id < call.before)
-        live = {job_id: job.summary() for job_id, job in self._live.items()}
+        live = {job_id: await _summary(job) for job_id, job in list(self.live.items())}
         if call.state in _UNFINISHED:
             query = query.where(jobs.id.in_([k for k, v in live.items() if v.state is call.state]))
         elif call.state:
@@ -230,11 +250,12 @@ class Jobs:
         job = await self._readable(caller, job_id, or_approvable=True)
         if not isinstance(job, JobRun):
             raise ConflictError(f"Job {job.heading.id} has already ended {job.heading.state}.")
+        await job.crew.look()
         return job
 
     async def _find(self, job_id: str) -> JobRun | StoredJob:
         job_id = job_id.strip().lower()
-        if job := self._live.get(job_id):
+        if job := self.live.get(job_id):
             return job
         rows = await self._database.rows(select(schema.jobs).where(schema.jobs.c.id == job_id))
         if not rows:
@@ -243,9 +264,17 @@ class Jobs:
         return stored.job_of(rows[0]) if rows[0].finished_at else await self._find(job_id)
 
 
-def _record(job: JobRun | StoredJob) -> Job:
-    approvals = approval.pending(job) if isinstance(job, JobRun) else []
-    return stored.job_record(job.summary(), job.plan, approvals)
+async def _summary(job: JobRun | StoredJob) -> JobSummary:
+    if isinstance(job, JobRun) and job.heading.finished_at is None:
+        await job.crew.look()
+    return job.summary()
+
+
+async def _record(job: JobRun | StoredJob) -> Job:
+    summary = await _summary(job)
+    waits = summary.finished_at is None
+    approvals = approval.pending(job) if waits and isinstance(job, JobRun) else []
+    return stored.job_record(summary, job.plan, approvals)
 
 
 async def _until_ended(job: JobRun | StoredJob, timeout: float | None) -> None:

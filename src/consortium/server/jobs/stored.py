@@ -11,6 +11,7 @@ from consortium.protocol.data import decode_data
 from consortium.protocol.jobs import Job, JobState, JobSummary, PendingApproval, Rollout
 from consortium.protocol.limits import MIB
 from consortium.protocol.states import TaskState
+from consortium.server.jobs.batches import batch_numbers
 from consortium.server.store import schema
 from consortium.server.store.times import moment, moment_or_none
 from consortium.server.tasks.stored import TASK_BYTES, Request, StoredTask, read_tasks
@@ -28,6 +29,10 @@ class Plan(Struct):
     agents: list[str]
     skipped: list[str]
     retry_of: str | None
+
+    def batches(self) -> dict[str, int]:
+        """Each agent's batch, from 0."""
+        return dict(zip(self.agents, batch_numbers(self.rollout, len(self.agents)), strict=True))
 
 
 class JobHeading(Struct):

@@ -72,6 +72,7 @@ agents = Table(
     Column("node", BigInteger),  # The node that holds it.
     Column("changed", BigInteger),  # The transaction that last changed it: see ROUTINES.
     Column("report", LargeBinary, nullable=False),
+    Column("conflict", LargeBinary),  # When and why it was last refused.
     _partial("agents_by_name", "name", unique=True, where="revoked_at IS NULL"),
     _only("postgresql", Index("agents_by_change", "changed")),
 )

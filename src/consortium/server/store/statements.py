@@ -1,6 +1,17 @@
 """Every change that goes through the batching writer, in the order that a commit applies them."""
 
-from sqlalchemy import Integer, Table, bindparam, delete, insert, literal_column, null, update
+from sqlalchemy import (
+    Integer,
+    Table,
+    bindparam,
+    delete,
+    false,
+    insert,
+    literal_column,
+    null,
+    select,
+    update,
+)
 from sqlalchemy.dialects.sqlite import insert as upsert
 
 from consortium.server.store.schema import (
@@ -11,6 +22,8 @@ from consortium.server.store.schema import (
     events,
     invites,
     jobs,
+    mail,
+    nodes,
     parts,
     probes,
     roles,
@@ -65,14 +78,32 @@ USE_INVITE = _update(invites, "uses_left")
 DELETE_INVITE = _delete(invites, "secret_hash")
 
 REVOKE_AGENT = _update(agents, "revoked_at")
-ADD_AGENT = _insert_without(agents, "node", "changed")
+ADD_AGENT = _insert_without(agents, "node", "changed", "conflict")
 LABEL_AGENT = _update(agents, "labels")
 CERTIFY_AGENT = _update(agents, "issuer", "certified_until")
 SEE_AGENT = _update(agents, "last_seen", "online", "report")
 COUNT_LAUNCH = _update(agents, "last_launch")
+FLAG_AGENT = _update(agents, "conflict")
+
+_agent, _unheld = update(agents).where(agents.c.id == bindparam("where")), agents.c.node.is_(None)
+CLAIM_AGENT = Statement(_agent.where(_unheld).values(node=bindparam("holder")))
+# To nobody if that node is gone. The lock keeps it from going until this commit is done.
+_taker = select(nodes.c.id).where(nodes.c.id == bindparam("holder"))
+HAND_OVER_AGENT = Statement(
+    _agent.values(node=_taker.with_for_update(read=True, key_share=True).scalar_subquery())
+)
+UNLINK_ORPHANS = Statement(
+    update(agents)
+    .where(_unheld, agents.c.online)
+    .values(online=false(), last_seen=bindparam("now"))
+)
+DRAIN_NODE = _update(nodes, "draining")
+POST_MAIL = _insert(mail, "node", "body")
+DELETE_MAIL = _delete(mail, "id")
 
 ADD_JOB = _insert_without(jobs, "released", "released_at")
 UPDATE_JOB = _update(jobs, "state", "message", "finished_at", "counts")
+RELEASE_JOB = _update(jobs, "released", "released_at")
 
 ADD_TASK = _insert(
     tasks,

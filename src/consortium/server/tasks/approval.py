@@ -5,17 +5,19 @@ import time
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
+from sqlalchemy import select
 
 from consortium.errors import ConflictError, PermissionDeniedError
 from consortium.protocol import records
 from consortium.protocol.access import Action
 from consortium.protocol.data import decode_data, mask
-from consortium.protocol.states import TaskState
+from consortium.protocol.states import MOVES, TaskState
 from consortium.server.access import audit
 from consortium.server.access.caller import Caller
 from consortium.server.catalogue import Offering
 from consortium.server.fleet.roster import Member
-from consortium.server.store import statements
+from consortium.server.moved import MovedError
+from consortium.server.store import schema, statements
 from consortium.server.tasks import permissions
 from consortium.server.tasks.resources import Resources
 from consortium.server.tasks.stored import Consent, pack
@@ -63,9 +65,18 @@ def covers(run: "TaskRun", consent: Consent, message: Message) -> bool:
     return run.unseal(consent.digest) == _digest(message)
 
 
-def names(run: "TaskRun", artifact_id: str) -> bool:
-    """Whether the task's approval rests on what that artifact holds."""
-    return run.consent is not None and artifact_id.encode() in run.arguments
+async def rests_on(resources: Resources, artifact_id: str) -> bool:
+    """Whether an unfinished task's approval rests on what that artifact holds."""
+    tasks, wanted = schema.tasks.c, artifact_id.encode()
+    query = select(tasks.id, tasks.request, tasks.sealed_arguments)
+    query = query.where(
+        tasks.state.in_([state.value for state in MOVES]), tasks.approval.is_not(None)
+    )
+    for row in await resources.database.rows(query):
+        sealed = row.sealed_arguments
+        if wanted in (resources.sealer.open(row.id, sealed) if sealed else row.request):
+            return True
+    return False
 
 
 def ask_again(run: "TaskRun", consent: Consent, message: Message) -> None:
@@ -80,7 +91,7 @@ def ask_again(run: "TaskRun", consent: Consent, message: Message) -> None:
 
 async def decide(run: "TaskRun", caller: Caller, revision: int | None, reason: str) -> None:
     """Approve that revision of the message; or, with none, deny the task."""
-    heading, consent, resources = run.heading, run.consent, run.resources
+    heading, resources = run.heading, run.resources
     permissions.require(
         resources, caller, Action.APPROVE, heading.capability, heading.agent, run.request
     )
@@ -88,6 +99,11 @@ async def decide(run: "TaskRun", caller: Caller, revision: int | None, reason: s
         raise PermissionDeniedError(
             "A task needs a second person: its submitter cannot approve it."
         )
+    if revision is not None and run.consent and not run.consent.approval.approved_by:
+        await require_whole_artifacts(resources, run.arguments)
+    if run.moved:
+        raise MovedError
+    consent = run.consent
     if consent and (consent.approval.revision, consent.approval.approved_by) == (
         revision,
         caller.name,
@@ -110,13 +126,12 @@ async def decide(run: "TaskRun", caller: Caller, revision: int | None, reason: s
             f"The message of task {heading.id} is at revision {consent.approval.revision}, not "
             f"{revision}. Read it again, then approve that."
         )
-    require_whole_artifacts(run)
     give(run, caller)
     await writer.synced()
 
 
-def require_whole_artifacts(run: "TaskRun") -> None:
-    if any(names(run, key) for key, each in run.resources.artifacts.growing.items() if each.open):
+async def require_whole_artifacts(resources: Resources, arguments: bytes) -> None:
+    if any(each.encode() in arguments for each in await resources.artifacts.open_ids()):
         raise ConflictError("The task names an artifact that is still being written. Wait for it.")
 
 

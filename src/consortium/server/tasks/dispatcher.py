@@ -61,7 +61,28 @@ class Dispatcher:
             self._make_services,
             self._on_final,
         )
+        lane.task_ids.add(heading.id)
         return run
+
+    def forget(self, run: TaskRun) -> None:
+        del self.runs[run.heading.id]
+        run.lane.task_ids.remove(run.heading.id)
+
+    def let_go(self, run: TaskRun) -> Coroutine[Any, Any, None]:
+        """Stop running a task, for another node to take it up. Await the result first."""
+        coroutine, lane, line = run.let_go(), run.lane, run.line
+        self.forget(run)
+        lane.leave(run)
+        if line:
+            del lane.lines[line.number]
+
+        async def until_quiet() -> None:
+            if line:
+                await line.let_go()
+            if coroutine:
+                await asyncio.wait([coroutine], timeout=_SUSPEND_SECONDS)
+
+        return until_quiet()
 
     def connect(self, lane: Lane, link: MessageSocket, hello: Hello) -> None:
         if strays := lane.connect(link, hello):
@@ -87,7 +108,7 @@ class Dispatcher:
 
     def _on_final(self, run: TaskRun) -> None:
         heading = run.heading
-        del self.runs[heading.id]
+        self.forget(run)
         self.ended[heading.state] += 1
         self.task_seconds += max(0, (heading.finished_at or 0) - heading.created_at)
         if run.line and run.line.out_of_reach and run.lane.link:

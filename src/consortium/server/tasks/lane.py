@@ -1,7 +1,4 @@
-"""One agent's tasks: those that wait for it, those that run, and the link that carries them.
-
-This is also the answer to "which node holds this agent": a task runs where its lane has a link.
-"""
+"""One agent's tasks: those that wait for it, those that run, and the link that carries them."""
 
 import asyncio
 from collections import OrderedDict
@@ -33,6 +30,8 @@ class Passenger(Protocol):
     stored: bool
     recovered: bool
 
+    @property
+    def is_tied(self) -> bool: ...
     def start(self) -> None: ...
     def expire_unless_linked_by(self, deadline: float | None) -> None: ...
     def abandon(self, state: TaskState, reason: str) -> None: ...
@@ -48,8 +47,11 @@ class Lane:
         """Those that wait for something other than the agent, such as an approval."""
         self.active: set[Passenger] = set()
         self.lines: dict[int, CapabilityLine] = {}
+        self.task_ids: set[str] = set()
+        self.called_away_at: float | None = None
+        """When another node first asked for the agent, since its last link here."""
         self._homecoming = homecoming
-        self._drop_grace_until = 0.0
+        self._expected_by = 0.0
         self._resources = resources
         self._pool = WindowPool(LINK_WINDOWS, resources.windows)
         self._absence: asyncio.TimerHandle | None = None
@@ -61,7 +63,19 @@ class Lane:
     @property
     def grace_until(self) -> float:
         """On the loop's clock: till then a task waits for the agent without being asked to."""
-        return max(self._drop_grace_until, self._homecoming.awaits_until(self.member))
+        return max(self._expected_by, self._homecoming.awaits_until(self.member))
+
+    @property
+    def is_expected(self) -> bool:
+        return self.accepting or self.grace_until > asyncio.get_running_loop().time()
+
+    @property
+    def is_tied(self) -> bool:
+        return any(passenger.is_tied for passenger in self.active)
+
+    def expect_within(self, seconds: float) -> None:
+        deadline = asyncio.get_running_loop().time() + seconds
+        self._expected_by = max(self._expected_by, deadline)
 
     def advance(self) -> None:
         """Start the tasks whose turn it is, in the order they were submitted."""
@@ -101,7 +115,7 @@ class Lane:
 
     def connect(self, link: MessageSocket, hello: Hello) -> list[OpenTask]:
         """Bring every line into step with the agent. Returns the tasks that only the agent has."""
-        self.link = link
+        self.link, self.called_away_at = link, None
         self._homecoming.arrive(self.member)
         if self._absence:
             self._absence.cancel()
@@ -132,8 +146,8 @@ class Lane:
 
     def set_accepting(self, accepting: bool) -> None:
         if self.accepting and not accepting:
-            now = asyncio.get_running_loop().time()
-            self._drop_grace_until = now + self._resources.limits.drop_grace
+            self._expected_by = 0
+            self.expect_within(self._resources.limits.drop_grace)
         self.accepting = accepting
         for passenger in list(self.waiting):
             passenger.expire_unless_linked_by(None if accepting else self.grace_until)

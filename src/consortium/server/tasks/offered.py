@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
@@ -18,6 +18,10 @@ from consortium.server.tasks.runtime import TaskRuntime
 
 if TYPE_CHECKING:
     from consortium.server.tasks.service import Tasks
+
+_LONGEST_ID = 256
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -52,6 +56,9 @@ class _Children:
     def _caller(self) -> Caller:
         return self._parent.resources.directory.caller(self._parent.heading.submitted_by)
 
+    async def _perform(self, call: calls.Call[T]) -> T:
+        return await self._tasks.perform(self._caller, call, self._parent.request.depth + 1)
+
     async def submit(
         self,
         agent: str,
@@ -77,7 +84,7 @@ class _Children:
         except msgspec.ValidationError as error:
             raise InvalidRequestError(f"cannot start that task: {error}") from None
         try:
-            return (await self._tasks.submit(self._caller, call, parent.request.depth + 1))[0]
+            return (await self._perform(call))[0]
         except PermissionDeniedError as error:
             parent.resources.directory.denials.record(self._caller.name, call, error)
             raise
@@ -94,18 +101,18 @@ class _Children:
         try:
             return await self.wait(child.id)
         except asyncio.CancelledError:
-            if not self._parent.resources.stopping:
+            if not (self._parent.resources.stopping or self._parent.moved):
                 await self.cancel(child.id)
             raise
 
     async def get(self, task_id: str) -> records.Task:
-        return await self._tasks.get(self._caller, str(task_id))
+        return await self._perform(calls.GetTask(str(task_id)[:_LONGEST_ID]))
 
     async def wait(self, task_id: str) -> records.Task:
-        return await self._tasks.wait(self._caller, str(task_id), None)
+        return await self._perform(calls.WaitTask(str(task_id)[:_LONGEST_ID]))
 
     async def cancel(self, task_id: str) -> records.Task:
-        return await self._tasks.cancel(self._caller, str(task_id))
+        return await self._perform(calls.CancelTask(str(task_id)[:_LONGEST_ID]))
 
 
 def services_for(tasks: "Tasks", run: TaskRun, runtime: TaskRuntime) -> Services:

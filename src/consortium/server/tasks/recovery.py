@@ -1,6 +1,6 @@
-"""Takes up the tasks that were unfinished when the server last stopped, however it stopped."""
+"""Takes up tasks that were unfinished when their server stopped, however it stopped."""
 
-import logging
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -9,17 +9,16 @@ from sqlalchemy import Row
 from consortium.errors import ConsortiumError
 from consortium.framework.agents import BaseAgentCapability
 from consortium.protocol.messages import Ending, Launch
-from consortium.protocol.states import MOVES, TaskState
+from consortium.protocol.states import TaskState
 from consortium.server.catalogue import Offering
 from consortium.server.fleet.roster import Member
-from consortium.server.store import schema
 from consortium.server.tasks.dispatcher import Dispatcher
 from consortium.server.tasks.late import attach_items
 from consortium.server.tasks.outcomes import Outcome
 from consortium.server.tasks.run import TaskRun
-from consortium.server.tasks.stored import Checkpoint, StoredTask, read_tasks
+from consortium.server.tasks.stored import Checkpoint, StoredTask
 
-log = logging.getLogger("consortium.tasks")
+Unfinished = tuple[StoredTask, Row[Any]]
 
 
 class _Missing(BaseAgentCapability):
@@ -28,11 +27,12 @@ class _Missing(BaseAgentCapability):
     name = "missing"
 
 
-async def recover(dispatcher: Dispatcher) -> None:
-    resources = dispatcher.resources
-    unfinished = schema.tasks.c.state.in_(list(MOVES))
-    found = await resources.database.read(lambda connection: read_tasks(connection, unfinished))
-    runs = [await _recover(dispatcher, task, row) for task, row in found]
+async def recover(
+    dispatcher: Dispatcher,
+    found: Sequence[Unfinished],
+    event: str = "The server restarted while the task ran",
+) -> None:
+    runs = [await _recover(dispatcher, task, row, event) for task, row in found]
     # Only now, since a resumed capability may ask for any other task or artifact.
     for run in runs:
         if run.concluding:
@@ -41,11 +41,9 @@ async def recover(dispatcher: Dispatcher) -> None:
             run.start()
         else:
             run.wait_in(run.heading.state)
-    if found:
-        log.info("Took up %d unfinished task(s).", len(found))
 
 
-async def _recover(dispatcher: Dispatcher, task: StoredTask, row: Row[Any]) -> TaskRun:
+async def _recover(dispatcher: Dispatcher, task: StoredTask, row: Row[Any], event: str) -> TaskRun:
     resources, heading = dispatcher.resources, task.heading
     sealed = row.sealed_arguments is not None
 
@@ -95,7 +93,7 @@ async def _recover(dispatcher: Dispatcher, task: StoredTask, row: Row[Any]) -> T
         obstacle = obstacle or str(error).rstrip(".")
 
     if obstacle:
-        reason = f"The server restarted while the task ran, and {obstacle}."
+        reason = f"{event}, and {obstacle}."
         if line.replaying:
             await attach_items(resources, task, iter(line.take, None), checkpoint.read + 1)
         line.end_here(Ending.INTERRUPTED, reason, out_of_reach=True)

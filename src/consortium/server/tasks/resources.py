@@ -1,6 +1,7 @@
 """The parts of the server that every task uses."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from consortium.protocol.channel import WindowPool
 from consortium.server.access.directory import Directory
@@ -13,6 +14,9 @@ from consortium.server.fleet.roster import Roster
 from consortium.server.settings import Limits
 from consortium.server.store.database import Database
 from consortium.server.store.disk import DiskGuard
+
+if TYPE_CHECKING:
+    from consortium.server.cluster.node import Node
 
 
 @dataclass(slots=True)
@@ -28,5 +32,7 @@ class Resources:
     sealer: Sealer
     windows: WindowPool
     spills: Spills
+    node: "Node | None" = None
+    """Set if the server is one of a cluster."""
     stopping: bool = False
     """The server is going down: tasks are left as they are, for the next start."""

@@ -12,6 +12,7 @@ from consortium.protocol import records
 from consortium.protocol.messages import End, Ending, Launch
 from consortium.protocol.states import MOVES, TaskState
 from consortium.server.catalogue import Offering
+from consortium.server.moved import MovedError
 from consortium.server.store import statements
 from consortium.server.tasks import approval, permissions
 from consortium.server.tasks.belongings import TaskArtifacts
@@ -54,12 +55,15 @@ class Overseer(Protocol):
     """A job, as its tasks see it."""
 
     def adopt(self, run: "TaskRun") -> None: ...
+    def forget(self, run: "TaskRun") -> None: ...
     def on_ending(self, run: "TaskRun") -> None: ...
     def on_ended(self, task: StoredTask) -> None: ...
 
 
 class TaskRun:
     stored = recovered = concluding = False
+    moved = False
+    """It goes on at another node, and this is only what is left of it."""
     launch: Launch | None = None
     line: CapabilityLine | None = None
     stop: Outcome | None = None
@@ -129,6 +133,8 @@ class TaskRun:
 
     async def wait(self) -> StoredTask:
         while self.final is None:
+            if self.moved:
+                raise MovedError
             await self._ended.wait()
         return self.final
 
@@ -250,6 +256,22 @@ class TaskRun:
         if self._coroutine:
             self._coroutine.cancel()
         return self._coroutine
+
+    def let_go(self) -> asyncio.Task[None] | None:
+        """`suspend`, on a server that goes on: whoever waits for the task must look elsewhere."""
+        self.moved = self.artifacts.closed = True
+        for writer in self.artifacts.writers.values():
+            self.resources.artifacts.let_go(writer.growing)
+        if self.job:
+            self.job.forget(self)
+        self._ended.notify()
+        self.changed.notify()
+        return self.suspend()
+
+    @property
+    def is_tied(self) -> bool:
+        """Whether it would be interrupted if its agent moved to another node."""
+        return bool(self.line) and not (self.offering.cls.resumable or self.concluding)
 
     def _stop_unconfirmed(self, line: CapabilityLine) -> None:
         waited = format_duration(self.resources.limits.stop_confirmation)

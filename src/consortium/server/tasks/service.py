@@ -1,7 +1,10 @@
 """What can be asked of tasks, by the API and by other tasks alike."""
 
 import asyncio
+import logging
+from collections.abc import Awaitable
 from contextlib import suppress
+from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
 from sqlalchemy import func, select
@@ -10,9 +13,10 @@ from consortium.errors import ConflictError, NotFoundError, PermissionDeniedErro
 from consortium.framework.agents import Services
 from consortium.protocol import calls, records
 from consortium.protocol.access import Action
-from consortium.protocol.states import TaskState
+from consortium.protocol.states import MOVES, TaskState
 from consortium.server.access import audit
 from consortium.server.access.caller import Caller
+from consortium.server.moved import MovedError
 from consortium.server.store import schema
 from consortium.server.tasks import approval, permissions
 from consortium.server.tasks.dispatcher import Dispatcher
@@ -27,9 +31,19 @@ from consortium.server.tasks.watching import watch_ended, watch_running
 
 _BEING_READ = 16
 
+T = TypeVar("T")
+
+log = logging.getLogger("consortium.tasks")
+
+
+class Perform(Protocol):
+    def __call__(self, who: Caller, call: calls.Call[T], depth: int) -> Awaitable[T]: ...
+
 
 class Tasks:
     submissions: Submissions
+    perform: Perform
+    """Makes a call of the API, for a task that is so many tasks deep."""
 
     def __init__(self, resources: Resources) -> None:
         self.dispatcher = Dispatcher(resources, self._services)
@@ -41,7 +55,13 @@ class Tasks:
     async def load(self) -> None:
         rows = await self._resources.database.rows(select(func.max(schema.tasks.c.id)))
         self.submissions = Submissions(self.dispatcher, rows[0][0])
-        await recover(self.dispatcher)
+
+    async def resume(self) -> None:
+        """On a lone server. A node takes an agent's tasks up as it comes to hold the agent."""
+        unfinished = schema.tasks.c.state.in_(list(MOVES))
+        if found := await self._resources.database.read(lambda c: read_tasks(c, unfinished)):
+            await recover(self.dispatcher, found)
+            log.info("Took up %d unfinished task(s).", len(found))
 
     async def submit(
         self, caller: Caller, call: calls.Submit, depth: int = 0
@@ -132,7 +152,10 @@ class Tasks:
             permissions.require(
                 self._resources, caller, Action.RUN, heading.capability, heading.agent, task.request
             )
-            return await task.operator_input.accept(call.after, call.messages)
+            position = await task.operator_input.accept(call.after, call.messages)
+            if task.moved:
+                raise MovedError
+            return position
         return records.InputPosition(call.after, call.after, closed=True)
 
     async def _readable(self, caller: Caller, task_id: str) -> TaskRun | StoredTask:
@@ -149,8 +172,12 @@ class Tasks:
         )
         if not found:
             raise NotFoundError(f"No task has the id {task_id!r:.80}. See `consortium tasks list`.")
-        # An unfinished row here was stored an instant ago, and its run is about to say so.
-        return found[0][0] if found[0][0].heading.state.is_final else await self._find(task_id)
+        if found[0][0].heading.state.is_final:
+            return found[0][0]
+        if self._resources.node:
+            raise MovedError
+        # It was stored an instant ago, and its run is about to say so.
+        return await self._find(task_id)
 
     def _services(self, run: TaskRun, runtime: TaskRuntime) -> Services:
         return services_for(self, run, runtime)

@@ -145,8 +145,13 @@ def heading_of(row: Row[*tuple[Any, ...]]) -> Heading:
     return msgspec.convert(row, Heading, from_attributes=True)
 
 
-def read_tasks(connection: Connection, condition: Any) -> Sequence[tuple[StoredTask, Row[Any]]]:
-    """The tasks that meet `condition`, oldest first, each with its whole row."""
+def read_tasks(
+    connection: Connection, condition: Any, *, bare: bool = False
+) -> Sequence[tuple[StoredTask, Row[Any]]]:
+    """The tasks that meet `condition`, oldest first, each with its whole row.
+
+    `bare` is for tasks that can have no events or artifacts yet.
+    """
     tasks, events, artifacts = schema.tasks, schema.events, schema.artifacts
     decode = msgspec.msgpack.decode
     found = {}
@@ -155,6 +160,8 @@ def read_tasks(connection: Connection, condition: Any) -> Sequence[tuple[StoredT
         request = decode(row.request, type=Request)
         consent = decode(row.approval, type=Consent) if row.approval else None
         found[row.id] = StoredTask(heading_of(row), request, result, [], [], consent), row
+    if bare or not found:
+        return list(found.values())
     ids = select(tasks.c.id).where(condition)
     query = select(events).where(events.c.task_id.in_(ids)).order_by(*events.primary_key)
     for row in connection.execute(query):

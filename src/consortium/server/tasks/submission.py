@@ -99,6 +99,8 @@ class Submissions:
             )
         if depth > MAX_DEPTH:
             raise LimitError(f"Tasks that start tasks may be nested {MAX_DEPTH} deep at most.")
+        if resources.node:
+            resources.node.holding.require(members[0].id)
         lane = dispatcher.lane(members[0])
         self.check(caller, lane, offering, request)
         self.claim_room(1, arguments)
@@ -203,7 +205,7 @@ class Submissions:
 
     def withdraw(self, runs: list[TaskRun]) -> None:
         for run in runs:
-            del self._dispatcher.runs[run.heading.id]
+            self._dispatcher.forget(run)
             if run.line:
                 run.lane.close_line(run.line)
             run.lane.leave(run)

@@ -13,8 +13,8 @@ MAX_EVENTS = 1000
 
 
 async def watch_running(run: TaskRun, cursor: Cursor, most: int) -> Update | None:
-    """Waits for news. None means that the task has ended."""
-    while run.final is None:
+    """Waits for news. None means that the task has ended, or moved."""
+    while run.final is None and not run.moved:
         sources: dict[str, tuple[bytes | bytearray | str, int]] = {
             **{name: (held, len(held)) for name, held in run.output.inline.items()},
             **{name: (writer.id, writer.size) for name, writer in run.output.overflowed.items()},

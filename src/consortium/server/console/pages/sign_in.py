@@ -29,15 +29,15 @@ async def sign_in(visit: Visit) -> Reply:
 @action("/sign-in", form_on=sign_in, public=True)
 async def by_password(visit: Visit) -> Reply:
     name, password = visit.text("name") or "", visit.raw("password")
-    issued = await visit.app.state.api.sign_ins.by_password(name, password, _peer(visit))
+    issued = await visit.app.state.api.sign_in(password, _peer(visit), name)
     return _enter(visit, issued)
 
 
 @page("/sign-in/{code:str}", public=True)
 async def by_link(visit: Visit) -> Reply:
-    sign_ins = visit.app.state.api.sign_ins
+    api = visit.app.state.api
     try:
-        return _enter(visit, await sign_ins.by_link(visit.path_params["code"], _peer(visit)))
+        return _enter(visit, await api.sign_in(visit.path_params["code"], _peer(visit)))
     except AuthenticationError as error:
         visit.error = error
     # The usual way to use a link twice is to click it again in the browser that it signed in.

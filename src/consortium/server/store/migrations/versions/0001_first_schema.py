@@ -27,6 +27,7 @@ def upgrade() -> None:
         sa.Column("node", sa.BigInteger(), nullable=True),
         sa.Column("changed", sa.BigInteger(), nullable=True),
         sa.Column("report", sa.LargeBinary(), nullable=False),
+        sa.Column("conflict", sa.LargeBinary(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index(
@@ -330,5 +331,5 @@ def upgrade() -> None:
         op.execute("""
             CREATE TRIGGER agents_changed BEFORE INSERT
             OR UPDATE OF id, name, key_id, issuer, certified_until, labels,
-                enrolled_at, revoked_at, last_seen, online, node, changed, report
+                enrolled_at, revoked_at, last_seen, online, node, changed, report, conflict
             ON agents FOR EACH ROW EXECUTE FUNCTION stamp_change()""")
