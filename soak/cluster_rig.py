@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from consortium.client import AsyncClient
 from consortium.client.connection import RECONNECT_SECONDS, Connection
-from consortium.errors import NotFoundError, UnavailableError
+from consortium.errors import NotFoundError, UnreachableError
 from consortium.protocol.calls import Call, Submit
 from soak import breaks
 from soak.rig import LIMITS, PLUGINS, SERVING, Rig
@@ -35,7 +35,7 @@ class _InsistentConnection(Connection):
                 if call.removes and repeated:
                     return None
                 raise
-            except UnavailableError:
+            except UnreachableError:
                 repeated = True
                 if isinstance(call, Submit):
                     call.first_try = False

@@ -13,7 +13,7 @@ from typing import Any
 from blake3 import blake3
 
 from consortium.client import AsyncClient, ConsortiumError
-from consortium.errors import UnavailableError
+from consortium.errors import UnreachableError
 from consortium.protocol.limits import KIB, MIB
 from consortium.protocol.records import Task
 from soak.findings import Check, Findings
@@ -113,7 +113,7 @@ class Workload:
             try:
                 arguments = self._noted(order)
                 task = await client.submit(agent.name, "mark", arguments, queue_for=_QUEUE_SECONDS)
-            except UnavailableError:
+            except UnreachableError:
                 self.book.refused.add(order.token)
                 return []
             return await self.clients[0].wait(task.id)
