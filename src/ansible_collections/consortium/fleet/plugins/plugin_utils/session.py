@@ -2,17 +2,14 @@
 
 import asyncio
 import signal
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ansible_collections.consortium.fleet.plugins.plugin_utils.command import Command
 from consortium.client import AsyncClient
 
-assert sys.platform != "win32", "Ansible does not run there"
-
 # Ansible stops a worker with the first three, and ends a task's `timeout` with the alarm.
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM)
+_STOP_SIGNALS = [signal.Signals[name] for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGALRM")]
 
 
 class Session:
