@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from consortium.protocol.limits import GIB
+from consortium.server.artifacts import buckets
 from consortium.server.artifacts.opening import open_stores
 from consortium.server.artifacts.service import Artifacts
 from consortium.server.store.database import Database
@@ -40,6 +41,11 @@ KINDS = ["files", "s3-sqlite", "s3-postgres", "folder-postgres"]
 IN_PARTS = pytest.mark.parametrize("installation", KINDS[1:], indirect=True)
 SHARED = pytest.mark.parametrize("installation", KINDS[2:], indirect=True)
 IN_S3 = pytest.mark.parametrize("installation", ["s3-sqlite"], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def _refusals_count_at_once(monkeypatch):
+    monkeypatch.setattr(buckets, "_DOUBT_SECONDS", 0.05)
 
 
 @pytest.fixture

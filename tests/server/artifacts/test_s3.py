@@ -102,6 +102,7 @@ async def test_a_refusal_is_not_waited_out(bucket_url, status, code, advice):
     "trouble",
     [
         [(503, "SlowDown")],
+        [(400, "InvalidRequest")],
         [(400, "RequestTimeout")],
         [(500, ""), (403, "")],
         [(200, ""), (404, "")],

@@ -74,6 +74,21 @@ async def test_nothing_is_acknowledged_or_kept_before_it_is_shared(installation,
 
 
 @SHARED
+async def test_a_line_that_ends_while_it_spills_leaves_the_next_alone(installation, node):
+    ended = new_line(node)
+    await spill_more(ended)
+    held = hold_puts(node)
+    read_enough_to_spill(ended)
+    await held.done.wait()
+    ended.release()
+    late = await taken_up(node)
+    assert late.inbox.received == 0
+    held.release.set()
+    acked = await spill_more(late)
+    assert (await taken_up(await installation.node())).inbox.received == acked
+
+
+@SHARED
 async def test_a_file_from_an_earlier_stay_is_not_believed(installation, node):
     await spill_more(new_line(node))
     other = await installation.node()

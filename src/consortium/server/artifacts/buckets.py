@@ -24,6 +24,8 @@ _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 2.0
 _SETTLING_SECONDS = 10.0
 """A store that is starting may deny its keys or objects. So soon after an outage, ask again."""
+_DOUBT_SECONDS = 1.0
+"""One that is stopping may refuse a good request. A refusal counts once it has lasted so long."""
 _PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.EHOSTDOWN}
 
 T = TypeVar("T")
@@ -66,6 +68,7 @@ class Bucket(ABC):
 
     async def _persist(self, attempt: Callable[[], Awaitable[T]], patience: float) -> T:
         deadline, pause = time.monotonic() + patience, _FIRST_PAUSE_SECONDS
+        refused_at = math.inf
         while True:
             try:
                 result = await attempt()
@@ -77,7 +80,8 @@ class Bucket(ABC):
                     log.warning("Artifacts wait until their store is back. %s", error)
                 self._down = True
             except (ConsortiumError, FileNotFoundError):
-                if time.monotonic() > self._failed_at + _SETTLING_SECONDS:
+                refused_at = min(refused_at, now := time.monotonic())
+                if now > max(self._failed_at + _SETTLING_SECONDS, refused_at + _DOUBT_SECONDS):
                     raise
             else:
                 if self._down:

@@ -29,7 +29,7 @@ _STATUS = re.compile(r"status code: (\d{3})")
 _CODE = re.compile(r"<Code>(\w+)</Code>")
 _CAUSE = re.compile(r'(?:message|error): "([^"]+)"|(TimedOut|Invalid\w+)')
 _PASSING_STATUS = {408, 409, 429}
-_PASSING_CODES = {"RequestTimeout", "IncompleteBody"}
+_PASSING_CODES = {"RequestTimeout", "IncompleteBody", "BadDigest"}
 _ADVICE = {
     401: "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.",
     403: "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and what they may do in the bucket.",

@@ -43,6 +43,15 @@ class SharedSpill(Spill):
         self._drop_parts()
         super().discard()
 
+    def close(self, writing: asyncio.Future[None] | None) -> None:
+        if writing:
+            # It could outlast a long outage, and then meet the spill of the task's late output.
+            writing.cancel()
+        if writing or self._stored:
+            self._parts.empty(self._owner, self._stored)
+            self._stored = []
+        super().close(self._on_disk)
+
     async def start_over(self) -> None:
         self._drop_parts()
         self._on_disk = asyncio.create_task(super().start_over())

@@ -23,6 +23,13 @@ class Spill(ItemFile):
     def discard(self) -> None:
         self.delete()
 
+    def close(self, writing: asyncio.Future[None] | None) -> None:
+        """`discard` for good, though a task may be `writing` it."""
+        if writing and not writing.done():
+            writing.add_done_callback(lambda _: self.delete())
+        else:
+            self.delete()
+
     async def start_over(self) -> None:
         """`discard`, for one that may be large."""
         await asyncio.to_thread(self.delete)

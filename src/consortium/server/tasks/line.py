@@ -198,10 +198,8 @@ class CapabilityLine(Conversation):
         self.outbox.backlog.drop_through(self.outbox.pushed)
         self._replay = None
         self._fault = self._fault or LimitError("the line is closed")
-        if (spill := self.spill) and self._spilling:
-            self._spilling.add_done_callback(lambda _: spill.discard())
-        elif spill:
-            spill.discard()
+        if self.spill:
+            self.spill.close(self._spilling)
 
     def _acknowledge(self, seq: int) -> None:
         while self.unacked and self.unacked[0].seq <= seq:
