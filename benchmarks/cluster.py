@@ -7,7 +7,7 @@ import statistics
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
@@ -30,7 +30,7 @@ LONE, SAME, OTHER, NO_BUS = "One server", "Agent's node", "Another node", "Anoth
 ALLOWED = ["exec", "download", "upload"]
 WARMING_AGENTS = 20
 IDLE_SECONDS = 3
-# Nodes take a moment to notice that the bus has gone, or is back.
+# Nodes take a moment to notice that the bus has gone, or that agents have come.
 SETTLE_SECONDS = 3
 
 
@@ -63,14 +63,6 @@ class Bench:
     def meter(self, column):
         return self._lone_meter if column == LONE else self._cluster_meter
 
-    @contextmanager
-    def without_bus(self):
-        self.cluster.nats.stop()
-        time.sleep(SETTLE_SECONDS)
-        yield
-        self.cluster.nats.start()
-        time.sleep(SETTLE_SECONDS)
-
     def medians(self, samplers):
         """Each sampler returns figures by title. They take turns."""
         samples = interleave(samplers, self.workspace.scale.rounds)
@@ -85,6 +77,8 @@ def titled(title, figures):
 
 
 async def small_calls(profile, meter, seconds):
+    """Reading the audit log has its pending records chained, so that their cost falls here."""
+
     async def ping():
         task = await client.run(HOST, "ping")
         require(task.state == "succeeded", task)
@@ -97,6 +91,7 @@ async def small_calls(profile, meter, seconds):
     calls = (("`ping`", ping, PINGS_IN_FLIGHT), ("`echo hi`", echo, COMMANDS_IN_FLIGHT))
     async with AsyncClient.from_profile(profile) as client:
         await ping()
+        await client.read_audit(limit=1)
         for name, action, most in calls:
             for in_flight in (1, most):
                 before = meter.read()
@@ -107,6 +102,7 @@ async def small_calls(profile, meter, seconds):
                     if in_flight == 1
                     else {"tasks a second": len(times) / done["seconds"]}
                 )
+                await client.read_audit(limit=1)
                 costs = meter.since(before, len(times))
                 figures |= titled(f"{name}, {in_flight} at a time", speed | costs)
     return figures
@@ -120,8 +116,9 @@ def tasks(bench, _):
         return lambda: eventloop.run(small_calls(profile, bench.meter(column), seconds))
 
     table = bench.medians({key: sampler(key, each) for key, each in bench.profiles.items()})
-    with bench.without_bus():
-        return table | bench.medians({NO_BUS: sampler(NO_BUS, bench.other.profile)})
+    bench.cluster.nats.stop()
+    time.sleep(SETTLE_SECONDS)
+    return table | bench.medians({NO_BUS: sampler(NO_BUS, bench.other.profile)})
 
 
 def add_crowd(bench, server, first, count):
@@ -139,10 +136,11 @@ def add_crowd(bench, server, first, count):
 
 def job(profile, meter, count):
     with Client.from_profile(profile) as client:
-        client.server_info()
+        client.read_audit(limit=1)
         before, started = meter.read(), time.perf_counter()
         ended = client.run_many("host-*", "ping")
         seconds = time.perf_counter() - started
+        client.read_audit(limit=1)
     expect("Agents that answered", sum(task.state == "succeeded" for task in ended), count)
     costs = titled("Each task of the job", meter.since(before, count))
     return {"A job of `ping` on all, ms": seconds * 1000, **costs}
@@ -231,13 +229,12 @@ def main(only, agents, rounds, seconds, mebibytes, cache):
     )
     tempfile.tempdir = str(cache)  # The services keep their data there.
     try:
-        with ExitStack() as cleanup:
-            progress("Starting a server and a cluster")
-            bench = Bench(Workspace(cleanup, cache, scale))
-            for name, part in PARTS.items():
-                if name in only or not only:
-                    progress(f"Measuring {name}")
-                    print_table(part.__doc__, part(bench, agents))
+        for name in only or PARTS:
+            progress(f"Measuring {name}")
+            # Fresh servers for each part, so that none finds memory that another has freed.
+            with ExitStack() as cleanup:
+                bench = Bench(Workspace(cleanup, cache, scale))
+                print_table(PARTS[name].__doc__, PARTS[name](bench, agents))
     except (BenchmarkError, MissingServicesError) as error:
         raise click.ClickException(str(error)) from None
 
