@@ -14,7 +14,9 @@ from consortium.server.artifacts.opening import open_stores
 from consortium.server.moving import move
 from consortium.server.store import schema
 from consortium.server.store.database import DATABASE_FILE, Database
-from tests.processes import Fleet, async_wait_until
+from tests.failures.scenes import Held, content_of, lines, output_of
+from tests.processes import Fleet, async_wait_until, wait_until
+from tests.server.cluster.scenes import verified_audit
 from tests.server.rig import Rig, held
 
 CONTENT = os.urandom(9 << 20)
@@ -91,6 +93,37 @@ def test_the_command_moves_everything(original, data, database_url, bucket_url, 
     ]:
         done = fleet.cli(*refused)
         assert done.returncode and says in done.stderr and b"Traceback" not in done.stderr
+
+
+def test_a_fleet_at_work_carries_on_as_a_cluster(bucket_url, database_url, fleet):
+    for name in ("web1", "web2"):
+        fleet.add_agent(name, allow=["exec"])
+    server, client = fleet.server, fleet.client()
+    artifact, done = client.put_artifact("blob", CONTENT), client.run("web1", "facts")
+    long, step = Held(fleet.folder, "long", "seq 1000000"), Held(fleet.folder, "step")
+    running = client.submit("web1", "exec", long.arguments)
+    job = client.submit_job("web*", "exec", step.arguments, batch=1)
+    long.wait_started()
+    step.wait_started()
+    step.release()
+    wait_until(lambda: step.starts == 2)
+    audited = verified_audit(client)
+    server.stop()
+    move(server.folder, database_url, bucket_url, print)
+    for stale in server.folder.glob(f"{DATABASE_FILE}*"):
+        stale.unlink()
+    shutil.rmtree(server.folder / "artifacts")
+    server.args += ["--database", database_url, "--artifacts", bucket_url]
+    server.start()
+    long.finish()
+    step.release()
+    assert output_of(client, running.id) == lines(1_000_000) + b"after\n"
+    assert client.wait_job(job.id, timeout=30).counts == {"succeeded": 2}
+    assert (long.starts, step.starts) == (1, 2)
+    assert (client.get_task(done.id), content_of(client, artifact.id)) == (done, CONTENT)
+    assert verified_audit(client)[: len(audited)] == audited
+    assert client.run("web2", "ping").state == "succeeded"
+    assert "Traceback" not in server.log()
 
 
 async def test_a_running_task_brings_its_spill_and_its_growing_artifact(

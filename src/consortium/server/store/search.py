@@ -49,13 +49,17 @@ class Search:
         queries = self._on(connection)
         # SQLite would read a name only up to a NUL, and find another agent's rows.
         by_agent = {} if agents is None else {"agent": list(map(storable, agents))}
-        index = "kind"
+        wanted, way, index = {**kinds, **by_agent}, "DESC" if descending else "ASC", "kind"
+        if isinstance(queries, _Postgres):
+            if len(found := queries.glance(wanted, between, limit, way)) == limit:
+                return found
+            # It guesses that a kind has few rows, and would fetch them all to sort them.
+            connection.exec_driver_sql("SET LOCAL enable_bitmapscan = off")
         if by_agent:
             of_kinds = queries.count("kind", kinds, between, _FEW)
             if of_kinds == _FEW or queries.count("agent", by_agent, between, of_kinds) < of_kinds:
                 index = "agent"
-        direction = "DESC" if descending else "ASC"
-        return queries.keys(index, {**kinds, **by_agent}, between, limit, direction)
+        return queries.keys(index, wanted, between, limit, way)
 
     def count(self, connection: Connection, kinds: Wanted, between: Between) -> int:
         """How many keys of those kinds lie strictly between two."""
@@ -125,17 +129,18 @@ class _Postgres(_Queries):
         lists = ", ".join(f"array_agg(DISTINCT {name})" for name in self._kinds)
         return [found or [] for found in self._run(f"SELECT {lists} FROM {self._all_kinds}").one()]
 
-    def keys(self, index: str, wanted: Wanted, between: Between, limit: int, way: str) -> list[Any]:
-        key, values = self._key, self._values(wanted, between, limit)
-        order = f"ORDER BY {key} {way} LIMIT"
-        # A page from every kind costs far more than this, which is enough unless matches are rare.
+    def glance(self, wanted: Wanted, between: Between, limit: int, way: str) -> list[Any]:
+        """Far cheaper than a page from every kind, and enough unless matches are rare."""
+        key, order = self._key, f"ORDER BY {self._key} {way} LIMIT"
         nearest = f"""SELECT {key}, {", ".join(wanted)} FROM {self._table} WHERE {self._bounds}
                       {order} {_GLANCE * limit:d}"""
-        glance = f"SELECT {key} FROM ({nearest}) nearest WHERE {_any(wanted)} {order} %(limit)s"
-        if len(found := list(self._run(glance, values).scalars())) == limit:
-            return found
-        query = f"SELECT {key} {self._source(index, wanted, way)} {order} %(limit)s"
-        return list(self._run(query, values).scalars())
+        query = f"SELECT {key} FROM ({nearest}) nearest WHERE {_any(wanted)} {order} %(limit)s"
+        return list(self._run(query, self._values(wanted, between, limit)).scalars())
+
+    def keys(self, index: str, wanted: Wanted, between: Between, limit: int, way: str) -> list[Any]:
+        source = self._source(index, wanted, way)
+        query = f"SELECT {self._key} {source} ORDER BY {self._key} {way} LIMIT %(limit)s"
+        return list(self._run(query, self._values(wanted, between, limit)).scalars())
 
     def count(self, index: str, wanted: Wanted, between: Between, most: int | None) -> int:
         source = f"FROM {self._table} WHERE {self._bounds} AND {_any(wanted)}"
