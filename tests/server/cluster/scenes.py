@@ -27,7 +27,7 @@ def client_of(cluster, node, token):
 
 
 def start_fragile(cluster, agent, client):
-    gate = cluster.folder / f"{agent.name}.gate"
+    gate = cluster.folder / f"{agent.name}.fragile"
     task = client.submit(agent.name, "fragile", {"until": str(gate)})
     wait_until(Path(f"{gate}.started").exists)
     return gate, task

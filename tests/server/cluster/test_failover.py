@@ -88,8 +88,9 @@ def test_an_agent_that_dials_another_node_takes_its_tasks_along(cluster):
     hoard_gate, hoarding = start_hoarding(cluster, client, agent)
     gate, fragile = start_fragile(cluster, agent, client)
 
-    first.proxies["agents"].cut()
+    first.proxies["agents"].go_down()
     wait_until(lambda: "has a task that runs on the node node1" in agent.log())
+    first.proxies["agents"].refusing = False
     gate.touch()
     ended(client.wait(fragile.id))
 

@@ -189,7 +189,7 @@ class Holding:
                 run.abandon(TaskState.INTERRUPTED, _CANNOT_MOVE)
             elif not run.concluding and (run.line or not run.stop):
                 leaving.append(self._dispatcher.let_go(run))
-        for line in list(lane.lines.values()):
+        for line in [line for line in lane.lines.values() if line.late]:
             line.end_here(Ending.INTERRUPTED, _CANNOT_MOVE, out_of_reach=True)
         await asyncio.gather(*leaving)
         while lane.task_ids or lane.lines:
