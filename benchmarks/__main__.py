@@ -1,7 +1,8 @@
-"""Measure Consortium beside Salt and OpenSSH on loopback, and compare with the goals."""
+"""Measure Consortium beside Salt and OpenSSH, and compare with the goals."""
 
 import argparse
 import contextlib
+import itertools
 import json
 import platform
 import signal
@@ -14,7 +15,8 @@ import platformdirs
 from benchmarks.errors import BenchmarkError
 from benchmarks.measure import measure, progress, start_sides
 from benchmarks.report import as_text, describe_machine
-from benchmarks.rows import OURS, ROWS, SELECTIONS
+from benchmarks.routes import Route, far_routes
+from benchmarks.rows import NEAR, OURS, ROWS, SELECTIONS
 from benchmarks.workspace import FULL, QUICK, Workspace
 
 
@@ -57,21 +59,28 @@ def on_stop_signals(handler):
 
 
 def run(options, workspace):
-    names = set() if options.peers_only else {OURS}
-    if not options.no_peers:
-        names.update(peer for row in options.only for peer in row.peers)
     machine = describe_machine(workspace)
-    sides = start_sides(workspace, names)
+    routes = {NEAR: Route()}
     versions = {"Python": platform.python_version()}
-    for side in sides.values():
-        versions |= side.versions
     results, failures = [], []
-    for row in options.only:
-        try:
-            results += [result.summary() for result in measure(row, sides, workspace.scale)]
-        except BenchmarkError as error:
-            # What a failed row leaves behind could falsify the later ones.
-            failures.append(f"{row.name} and the rows after it: {error}")
+    for route, in_group in itertools.groupby(options.only, lambda row: row.route):
+        rows = list(in_group)
+        names = set() if options.peers_only else {OURS}
+        if not options.no_peers:
+            names.update(peer for row in rows for peer in row.peers)
+        if route not in routes:
+            routes |= far_routes(workspace)
+        sides = start_sides(workspace, routes[route], names)
+        for side in sides.values():
+            versions |= side.versions
+        for row in rows:
+            try:
+                results += [result.summary() for result in measure(row, sides, workspace.scale)]
+            except BenchmarkError as error:
+                # What a failed row leaves behind could falsify the later ones.
+                failures.append(f"{row.name} and the rows after it: {error}")
+                break
+        if failures:
             break
     return {
         "machine": machine,

@@ -11,11 +11,11 @@ from benchmarks.processes import CHECKOUT, run
 class WarmClient:
     """Drives one module of `benchmarks.clients`, which does its own timing."""
 
-    def __init__(self, workspace, python, name, *arguments):
+    def __init__(self, workspace, python, name, *arguments, enter=()):
         self.seconds = workspace.scale.call_seconds
         self.worker = workspace.start(
             f"{name}-client",
-            *(python, "-m", f"benchmarks.clients.{name}", *arguments),
+            *(*enter, python, "-m", f"benchmarks.clients.{name}", *arguments),
             cwd=CHECKOUT,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -16,18 +16,19 @@ def progress(text):
     print(text, file=sys.stderr, flush=True)
 
 
-def start_sides(workspace, names):
-    sshd = functools.cache(lambda: SshServer(workspace))
+def start_sides(workspace, route, names):
+    sshd = functools.cache(lambda: SshServer(workspace, route))
     ssh = functools.cache(lambda: Ssh(workspace, sshd()))
     # The SSH sides go first: they are the ones that a machine may refuse.
     starters = {
         "ssh": ssh,
         "fresh ssh": lambda: FreshSsh(workspace, sshd()),
         "scp": lambda: Scp(workspace, ssh()),
+        "scp -C": lambda: Scp(workspace, Ssh(workspace, sshd(), compress=True)),
         "rsync": lambda: Rsync(workspace, ssh()),
         "tar": lambda: Tar(workspace, ssh()),
         "asyncssh": lambda: AsyncSsh(workspace, sshd()),
-        OURS: lambda: Consortium(workspace),
+        OURS: lambda: Consortium(workspace, route),
         "salt": lambda: Salt(workspace),
     }
     sides = {}
@@ -61,6 +62,6 @@ def measure(row, sides, scale):
         for key, (label, unit, limit) in LOAD_FIGURES.items():
             yield Result(row.name, f"{title}: {label}", unit, {OURS: [figures[key]]}, {}, limit)
     else:
-        samplers = {name: getattr(sides[name], row.name.replace("-", "_")) for name in present}
+        samplers = {name: getattr(sides[name], row.method) for name in present}
         samples = interleave(samplers, scale.rounds)
         yield Result(row.name, title, row.unit, samples, row.peers, row.limit)

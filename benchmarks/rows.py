@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 
 OURS = "ours"
+NEAR, FAR_HOST, FAR_SERVER = "near", "far", "farther"
+ROUND_TRIP_MILLISECONDS = 50
 RATE_UNITS = ("/s", "MiB/s")
 # The figures of a load row: title, unit and upper limit.
 LOAD_FIGURES = {
@@ -16,7 +18,7 @@ LOAD_FIGURES = {
 
 @dataclass(frozen=True)
 class Row:
-    """A side takes part through the method that has the row's name, with `_` for `-`."""
+    """A side takes part through the method that has the row's name, less its route."""
 
     name: str
     title: str
@@ -25,6 +27,11 @@ class Row:
     peers: dict[str, float | None] = field(default_factory=dict)
     limit: float | None = None
     heavy: bool = False
+    route: str = NEAR
+
+    @property
+    def method(self):
+        return self.name.removeprefix(f"{self.route}-").replace("-", "_")
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,24 @@ class LoadRow:
     slow: bool
     peers = ()
     heavy = True
+    route = NEAR
+
+
+def rows_with_delay(route, where):
+    log_peers = {"scp": 2, "scp -C": None}
+    for name, title, unit, peers in (
+        ("ping", "no-op round trip", "ms", {"asyncssh": None}),
+        ("echo", "`echo hi` round trip", "ms", {"asyncssh": None}),
+        ("cli", "whole CLI process", "ms", {"fresh ssh": None, "ssh": None}),
+        ("cp-up", "{far_mebibytes} MiB, operator to host", "MiB/s", {"scp": 1}),
+        ("cp-down", "{far_mebibytes} MiB, host to operator", "MiB/s", {"scp": 1}),
+        ("log-up", "{far_mebibytes} MiB log, operator to host", "MiB/s", log_peers),
+        ("log-down", "{far_mebibytes} MiB log, host to operator", "MiB/s", log_peers),
+        ("output", "{far_mebibytes} MiB of output", "MiB/s", {"ssh": None}),
+        # Not scp, which takes several round trips for each file.
+        ("tree", "{tree_files} files of 4 KiB, up", "ms", {"rsync": None, "tar": None}),
+    ):
+        yield Row(f"{route}-{name}", f"{where}: {title}", unit, peers, heavy=True, route=route)
 
 
 # Idle memory comes before any work, and the fleet after all that its hosts would disturb.
@@ -59,10 +84,14 @@ ROWS = (
     LoadRow("slow-download", "{load_mebibytes} MiB download, slow", "load_download", slow=True),
     LoadRow("slow-output", "{load_mebibytes} MiB output, slow", "load_output", slow=True),
     Row("fleet", "`echo hi` on 20 hosts", "ms", {"salt": 15}, heavy=True),
+    *rows_with_delay(FAR_HOST, "Far host"),
+    *rows_with_delay(FAR_SERVER, "Far host and operator"),
 )
 
 SELECTIONS = {row.name: {row.name} for row in ROWS} | {
     "standard": {row.name for row in ROWS if not row.heavy},
     "load": {row.name for row in ROWS if isinstance(row, LoadRow)},
+    FAR_HOST: {row.name for row in ROWS if row.route == FAR_HOST},
+    FAR_SERVER: {row.name for row in ROWS if row.route == FAR_SERVER},
     "all": {row.name for row in ROWS},
 }

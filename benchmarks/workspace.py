@@ -1,10 +1,13 @@
 """The folders, sizes and data of one run."""
 
 import functools
+import itertools
 import os
+import random
 import shutil
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +16,7 @@ from blake3 import blake3
 
 from benchmarks.errors import BenchmarkError, expect
 from benchmarks.processes import MIB, Background, run
+from benchmarks.rows import NEAR
 
 TMPFS = Path("/dev/shm")
 SMALL_FILE_BYTES = 4096
@@ -26,11 +30,26 @@ class Scale:
     call_seconds: float
     file_mebibytes: int
     load_mebibytes: int
+    far_mebibytes: int
     tree_files: int
 
 
-FULL = Scale(rounds=5, call_seconds=2, file_mebibytes=512, load_mebibytes=4096, tree_files=5000)
-QUICK = Scale(rounds=3, call_seconds=0.5, file_mebibytes=64, load_mebibytes=512, tree_files=500)
+FULL = Scale(
+    rounds=5,
+    call_seconds=2,
+    file_mebibytes=512,
+    load_mebibytes=4096,
+    far_mebibytes=128,
+    tree_files=5000,
+)
+QUICK = Scale(
+    rounds=3,
+    call_seconds=0.5,
+    file_mebibytes=64,
+    load_mebibytes=512,
+    far_mebibytes=32,
+    tree_files=500,
+)
 
 
 def filesystem(path):
@@ -52,6 +71,16 @@ def remove(path):
         shutil.rmtree(path)
     else:
         path.unlink()
+
+
+def _log_line(second, choose):
+    bits = choose.getrandbits
+    page = choose.choice(("orders", "users", "cart/items", "search", "static/img", "health"))
+    return (
+        f"10.{bits(2)}.{bits(6)}.{bits(8)} - - [{time.asctime(time.gmtime(second))}] "
+        f'"GET /api/{page}/{bits(16)} HTTP/1.1" {choose.choice((200, 200, 200, 304, 404))} '
+        f'{bits(14)} "Mozilla/5.0 (X11; Linux x86_64)" request={bits(64):016x} {bits(9)}ms\n'
+    )
 
 
 class Source:
@@ -82,6 +111,7 @@ class Workspace:
         self.cleanup = cleanup
         self.cache = cache
         self.scale = scale
+        self._started = itertools.count(1)
         cache.mkdir(parents=True, exist_ok=True)
         if filesystem(cache) in ("tmpfs", "ramfs"):
             raise BenchmarkError(
@@ -95,7 +125,8 @@ class Workspace:
         return Path(self.cleanup.enter_context(tempfile.TemporaryDirectory("", prefix, parent)))
 
     def start(self, name, *command, **options):
-        return Background(self.cleanup, self.disk / f"{name}.log", command, **options)
+        log = self.disk / f"{next(self._started)}-{name}.log"
+        return Background(self.cleanup, log, command, **options)
 
     def environment(self, name, version):
         """The bin folder of a peer's virtual environment, which is kept between runs."""
@@ -116,9 +147,27 @@ class Workspace:
         path.chmod(0o644)
         return Source(path)
 
+    def file_for(self, route):
+        return self.file if route.name == NEAR else self._far_file
+
     @functools.cached_property
     def file(self):
         return self._random_file("file", self.scale.file_mebibytes)
+
+    @functools.cached_property
+    def _far_file(self):
+        return self._random_file("far-file", self.scale.far_mebibytes)
+
+    @functools.cached_property
+    def log(self):
+        """Like a web server's, with a random id on each line. Zstandard leaves about a quarter."""
+        path, choose = self.memory / "log", random.Random(0)
+        with path.open("wb") as file:
+            while (at := file.tell()) < self.scale.far_mebibytes * MIB:
+                lines = (_log_line(at // 1000 + n // 8, choose) for n in range(1000))
+                file.write("".join(lines).encode())
+        path.chmod(0o644)
+        return Source(path)
 
     @functools.cached_property
     def load(self):

@@ -23,35 +23,42 @@ COMMANDS_IN_FLIGHT = 32
 
 
 class Consortium:
-    def __init__(self, workspace):
+    def __init__(self, workspace, route):
         self.workspace = workspace
+        self.route = route
         self.versions = {"Consortium": consortium.__version__}
         self.copy = workspace.memory / "consortium-copy"
+        self.folder = workspace.disk / route.name
+        self.command = (*route.operator.enter, CLI)
         # An installed wheel has its bytecode; a checkout may not.
         compileall.compile_dir(Path(consortium.__file__).parent, quiet=1)
-        profile = workspace.disk / "server" / "admin.toml"
+        profile = self.folder / "server" / "admin.toml"
         self.environment = os.environ | {"CONSORTIUM_PROFILE": str(profile)}
         api_port, agent_port = free_ports(2)
+        address = route.server.address
+        api_address = LOOPBACK if route.operator == route.server else address
         self.server = workspace.start(
             "consortium-server",
-            *(CLI, "server", "--data", profile.parent),
-            *("--listen", f"{LOOPBACK}:{api_port}", "--agent-listen", f"{LOOPBACK}:{agent_port}"),
-            *("--artifacts", (workspace.memory / "artifacts").as_uri()),
+            *(*route.server.enter, CLI, "server", "--data", profile.parent),
+            *("--listen", f"{api_address}:{api_port}", "--agent-listen", f"{address}:{agent_port}"),
+            *("--artifacts", (workspace.memory / f"{route.name}-artifacts").as_uri()),
         )
         self.server.wait_until(profile.exists)
         self.agent = self._start_agent(HOST)
-        self.client = WarmClient(workspace, sys.executable, "consortium", profile, HOST)
+        self.client = WarmClient(
+            workspace, sys.executable, "consortium", profile, HOST, enter=route.operator.enter
+        )
         self.client.once("ping")
 
     def _cli(self, *arguments, **options):
-        return run(CLI, *arguments, env=self.environment, **options)
+        return run(*self.command, *arguments, env=self.environment, **options)
 
     def _start_agent(self, name):
-        data = self.workspace.disk / "agents" / name
+        data = self.folder / "agents" / name
         _, token = self._cli("invite")
-        allowed = "exec,download,upload"
-        run(AGENT, "enroll", token.strip(), "--data", data, "--name", name, "--allow", allowed)
-        agent = self.workspace.start(f"consortium-{name}", AGENT, "start", "--data", data)
+        program, allowed = (*self.route.host.enter, AGENT), "exec,download,upload"
+        run(*program, "enroll", token.strip(), "--data", data, "--name", name, "--allow", allowed)
+        agent = self.workspace.start(f"consortium-{name}", *program, "start", "--data", data)
         self._cli("agents", "wait", name)
         return agent
 
@@ -89,7 +96,7 @@ class Consortium:
         return self.client.per_second("echo", COMMANDS_IN_FLIGHT)
 
     def cli(self):
-        command = (CLI, "exec", HOST, "--", "echo", "hi")
+        command = (*self.command, "exec", HOST, "--", "echo", "hi")
         return process_milliseconds(self.workspace, *command, env=self.environment)
 
     def fleet(self):
@@ -104,19 +111,29 @@ class Consortium:
         return source.speed(seconds)
 
     def cp_up(self):
-        source = self.workspace.file
+        return self._up(self.workspace.file_for(self.route))
+
+    def cp_down(self):
+        return self._down(self.workspace.file_for(self.route))
+
+    def log_up(self):
+        return self._up(self.workspace.log)
+
+    def log_down(self):
+        return self._down(self.workspace.log)
+
+    def _up(self, source):
         seconds, _ = self._cli("cp", source.path, f"{HOST}:{self.copy}")
         self._check_copy(source)
         return source.speed(seconds)
 
-    def cp_down(self):
-        source = self.workspace.file
+    def _down(self, source):
         seconds, _ = self._cli("cp", f"{HOST}:{source.path}", self.copy)
         self._check_copy(source)
         return source.speed(seconds)
 
     def output(self):
-        source = self.workspace.file
+        source = self.workspace.file_for(self.route)
         with self.copy.open("wb") as copy:
             seconds, _ = self._cli("exec", HOST, "--", "cat", source.path, stdout=copy)
         self._check_copy(source)

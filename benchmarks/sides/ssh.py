@@ -16,7 +16,9 @@ class AsyncSsh:
     def __init__(self, workspace, server):
         self.versions = {"asyncssh": ASYNCSSH_VERSION}
         python = workspace.environment("asyncssh", ASYNCSSH_VERSION) / "python"
-        self.client = WarmClient(workspace, python, "asyncssh", server.client_config, HOST)
+        self.client = WarmClient(
+            workspace, python, "asyncssh", server.client_config, HOST, enter=server.enter_client
+        )
         self.client.once("ping")
 
     def ping(self):
@@ -36,7 +38,7 @@ class FreshSsh:
     def __init__(self, workspace, server):
         self.workspace = workspace
         self.versions = {}
-        self.command = ("ssh", "-F", server.client_config, HOST, "echo hi")
+        self.command = (*server.enter_client, "ssh", "-F", server.client_config, HOST, "echo hi")
 
     def cli(self):
         return process_milliseconds(self.workspace, *self.command)
@@ -45,19 +47,21 @@ class FreshSsh:
 class Ssh:
     """`ssh` through a control master, which the copying tools below share."""
 
-    def __init__(self, workspace, server):
+    def __init__(self, workspace, server, compress=False):
         self.workspace = workspace
+        self.route = server.route
         self.versions = {"OpenSSH": run("sh", "-c", "ssh -V 2>&1")[1].split()[0].split("_")[-1]}
         self.copy = server.home / "copy"
-        control = workspace.memory / "ssh-control"
+        control = workspace.memory / f"{self.route.name}-ssh-control{'-C' * compress}"
         self.options = ("-F", str(server.client_config), "-o", f"ControlPath={control}")
-        workspace.start("ssh-master", "ssh", *self.options, "-MN", HOST).wait_until(control.exists)
+        master = (*server.enter_client, "ssh", *self.options, "-CMN" if compress else "-MN", HOST)
+        workspace.start("ssh-master", *master).wait_until(control.exists)
 
     def cli(self):
         return process_milliseconds(self.workspace, "ssh", *self.options, HOST, "echo hi")
 
     def output(self):
-        source = self.workspace.file
+        source = self.workspace.file_for(self.route)
         with self.copy.open("wb") as copy:
             seconds, _ = run("ssh", *self.options, HOST, "cat", source.path, stdout=copy)
         source.check_and_remove(self.copy)
@@ -90,11 +94,21 @@ class Scp(Copier):
         return self.ssh.time_copy(source, "scp", *self.ssh.options, *arguments)
 
     def cp_up(self):
-        source = self.workspace.file
-        return source.speed(self._copy(source, source.path, self.remote_copy))
+        return self._up(self.workspace.file_for(self.ssh.route))
 
     def cp_down(self):
-        source = self.workspace.file
+        return self._down(self.workspace.file_for(self.ssh.route))
+
+    def log_up(self):
+        return self._up(self.workspace.log)
+
+    def log_down(self):
+        return self._down(self.workspace.log)
+
+    def _up(self, source):
+        return source.speed(self._copy(source, source.path, self.remote_copy))
+
+    def _down(self, source):
         return source.speed(self._copy(source, f"{HOST}:{source.path}", self.ssh.copy))
 
     def tree(self):

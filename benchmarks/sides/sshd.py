@@ -9,7 +9,7 @@ import shutil
 from pathlib import Path
 
 from benchmarks.errors import BenchmarkError
-from benchmarks.processes import LOOPBACK, free_ports, listening, run
+from benchmarks.processes import free_ports, run
 
 USER = "consortium-bench"
 HOST = "bench"
@@ -23,7 +23,7 @@ shift && exec "$@"
 
 
 class SshServer:
-    def __init__(self, workspace):
+    def __init__(self, workspace, route):
         if missing := [name for name in PROGRAMS if not shutil.which(name)]:
             raise BenchmarkError(
                 f"Not on PATH: {', '.join(missing)}. "
@@ -31,9 +31,12 @@ class SshServer:
             )
         if os.geteuid() != 0:
             raise BenchmarkError("The SSH rows need root. Run as root, or pass --no-peers.")
-        self.folder = workspace.disk / "ssh"
+        self.route = route
+        client, self._place = route.peer_ends
+        self.enter_client = client.enter
+        self.folder = workspace.disk / f"{route.name}-ssh"
         self.folder.mkdir()
-        self.home = workspace.memory / "ssh-home"
+        self.home = workspace.memory / f"{route.name}-ssh-home"
         self.home.mkdir()
         self.client_config = self.folder / "ssh_config"
         (port,) = free_ports(1)
@@ -41,10 +44,11 @@ class SshServer:
         self._write_settings(port)
         server = workspace.start(
             "sshd",
+            *self._place.enter,
             *("unshare", "--mount", "dash", "-c", WITH_PRIVATE_ACCOUNTS, "sshd", self._passwd()),
             *(shutil.which("sshd"), "-D", "-e", "-f", self.folder / "sshd_config"),
         )
-        server.wait_until(lambda: listening(port))
+        server.wait_until((self.folder / "pid").exists)
 
     def _passwd(self):
         taken = {user.pw_uid for user in pwd.getpwall()}
@@ -66,7 +70,7 @@ class SshServer:
     def _write_settings(self, port):
         (self.folder / "sshd_config").write_text(
             f"""{ALGORITHMS}
-            ListenAddress {LOOPBACK}:{port}
+            ListenAddress {self._place.address}:{port}
             HostKey "{self.folder}/host_key"
             AuthorizedKeysFile authorized_keys
             AllowUsers {USER}
@@ -74,7 +78,7 @@ class SshServer:
             StrictModes no
             UsePAM no
             UseDNS no
-            PidFile none
+            PidFile "{self.folder}/pid"
             LogLevel ERROR
             MaxSessions 256
             Subsystem sftp internal-sftp
@@ -82,7 +86,7 @@ class SshServer:
         )
         self.client_config.write_text(
             f"""{ALGORITHMS}
-            Hostname {LOOPBACK}
+            Hostname {self._place.address}
             Port {port}
             User {USER}
             IdentityFile "{self.folder}/user_key"
