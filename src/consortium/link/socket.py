@@ -1,8 +1,10 @@
 """A WebSocket that carries typed messages. All that one turn of the loop sends is one frame."""
 
 import asyncio
+import math
 import socket
 import ssl
+import struct
 import time
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
@@ -29,7 +31,8 @@ ERROR_HEADER = "Consortium-Error"
 # so each end also says unasked that it is there.
 _PULSE_SHARE = 0.8
 _FAR_SECONDS = 0.015
-_TIMING = b"timing"
+_TIMING = struct.Struct("<d")
+_TIMING_EVERY_SECONDS = 0.25
 _FULL_FRAME = 64 * KIB
 _LINGER_SECONDS = 0.02
 # The system takes a whole piece in one go, and a ping waits behind little more than that.
@@ -59,8 +62,8 @@ class MessageSocket(WSListener):
         self._loop = asyncio.get_running_loop()
         self._frame = FrameBuilder()
         self._flush_due = self._lingering = False
-        self._round_trip: float | None = None
-        self._timed_from = 0.0
+        self._round_trip = math.inf
+        self._timed_from = -math.inf
         self._blocked: dict[Callable[[], None], None] = {}
 
     def on_open(self) -> None:
@@ -95,11 +98,15 @@ class MessageSocket(WSListener):
                 self.transport.send_reuse_external_bytearray(WSMsgType.BINARY, frame, HEADROOM)
 
     def is_far(self) -> bool:
-        """Whether a round trip takes long, as far as is known. The first call starts timing one."""
-        if not self._timed_from and self.transport:
-            self._timed_from = time.perf_counter()
-            self.transport.send_ping(_TIMING)
-        return (self._round_trip or 0) > _FAR_SECONDS
+        """Whether a round trip is known to take long. Asking keeps it being timed.
+
+        The quickest counts, since a ping may wait behind a transfer, or go unanswered during one.
+        """
+        now = time.perf_counter()
+        if self.transport and now - self._timed_from >= _TIMING_EVERY_SECONDS:
+            self._timed_from = now
+            self.transport.send_ping(_TIMING.pack(now))
+        return _FAR_SECONDS < self._round_trip < math.inf
 
     def quicken(self, heartbeat: float) -> None:
         """Take up the shorter heartbeat of a peer that pulses at that pace itself."""
@@ -153,8 +160,9 @@ class MessageSocket(WSListener):
                 self._pong(frame.get_payload_as_bytes())
             elif frame.msg_type != WSMsgType.PONG:
                 raise ProtocolError("a message is malformed: it is not one whole binary frame")
-            elif frame.get_payload_as_bytes() == _TIMING:
-                self._round_trip = time.perf_counter() - self._timed_from
+            elif frame.payload_size == _TIMING.size:
+                (sent,) = _TIMING.unpack(frame.get_payload_as_bytes())
+                self._round_trip = min(self._round_trip, time.perf_counter() - sent)
         except ProtocolError as error:
             self.close(str(error))
 
