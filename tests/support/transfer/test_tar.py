@@ -66,3 +66,7 @@ def test_damage_raises_nothing_but_our_own_error():
         bad[dice.randrange(2700)] = dice.randrange(256)
         with suppress(ConsortiumError):
             assert len(read(bytes(bad))) == 2
+
+
+def test_the_checksum_of_the_heaviest_block_does_not_wrap():
+    assert tar._sum(b"\xff" * tar.BLOCK) == 255 * tar.BLOCK

@@ -7,6 +7,7 @@ keeps every member in memory.
 import re
 import stat
 import struct
+import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -24,6 +25,8 @@ _HEADER = struct.Struct("100s8s16s12s12s8sc100s8s80x155s12x")
 _USTAR = b"ustar\x0000"
 _NO_OWNER = b"0000000\0" * 2
 _NO_CHECKSUM = b" " * 8
+_NO_CHECKSUM_SUM = sum(_NO_CHECKSUM)
+_EMPTY_BLOCK = bytes(BLOCK)
 _LARGEST = 8**11 - 1
 _TYPES = {stat.S_IFREG: b"0", stat.S_IFLNK: b"2", stat.S_IFDIR: b"5"}
 _KINDS = {flag: kind for kind, flag in _TYPES.items()} | {b"\0": stat.S_IFREG}
@@ -69,7 +72,12 @@ def header(member: Member) -> bytes:
 def _block(path: bytes, mode: int, size: int, mtime: int, flag: bytes, target: bytes) -> bytes:
     numbers = b"%07o" % mode, _NO_OWNER, b"%011o" % size, b"%011o" % mtime
     block = _HEADER.pack(path, *numbers, _NO_CHECKSUM, flag, target, _USTAR, b"")
-    return b"%s%06o\0%s" % (block[:148], sum(block), block[155:])
+    return b"%s%06o\0%s" % (block[:148], _sum(block), block[155:])
+
+
+def _sum(block: bytes) -> int:
+    """Of its bytes, ten times as fast as `sum`. Adler-32 adds up 256 of them without wrapping."""
+    return (zlib.adler32(block[:256], 0) & 0xFFFF) + (zlib.adler32(block[256:], 0) & 0xFFFF)
 
 
 def _record(key: bytes, value: bytes) -> bytes:
@@ -89,16 +97,17 @@ class Reader:
         """Each member and its content, which must be read before the next. Drains `chunks`."""
         while member := self._next_member():
             yield member, self._take(member.size)
-            self._read(-member.size % BLOCK)
+            if rest := -member.size % BLOCK:
+                self._read(rest)
         for _ in self._chunks:
             pass
 
     def _next_member(self) -> Member | None:
         extended: dict[bytes, bytes] = {}
         try:
-            while (block := self._read(BLOCK)) != END[:BLOCK]:
+            while (block := self._read(BLOCK)) != _EMPTY_BLOCK:
                 path, mode, _, size, mtime, check, flag, link, magic, prefix = _HEADER.unpack(block)
-                if _number(check) != sum(block) - sum(check) + sum(_NO_CHECKSUM):
+                if _number(check) != _sum(block) - sum(check) + _NO_CHECKSUM_SUM:
                     raise ValueError
                 if flag in b"xgLK":
                     extended |= self._extension(flag, _number(size))
@@ -142,7 +151,10 @@ class Reader:
         return values
 
     def _read(self, size: int) -> bytes:
-        return b"".join(self._take(size))
+        if size > len(rest := self._rest):
+            return b"".join(self._take(size))
+        self._rest = rest[size:]
+        return bytes(rest[:size])
 
     def _take(self, size: int) -> Iterator[memoryview]:
         while size:
