@@ -7,6 +7,7 @@ descriptors are shared with other programs, so they cannot be made non-blocking.
 import asyncio
 import os
 import select
+import stat
 import sys
 from collections.abc import AsyncIterator, Callable
 from functools import partial
@@ -56,10 +57,15 @@ class Outlet:
         self._worker = Worker("output")
         self._last: asyncio.Future[None] | None = None
         self._turn = asyncio.Lock()
+        self._files = set(filter(_is_file, (STDOUT, STDERR)))
 
     async def write(self, fd: int, data: bytes) -> None:
         async with self._turn:
             await self.flush()
+            if fd in self._files:
+                # No reader can hold a file up, and the hop to a thread costs a tenth of our time.
+                _write(fd, data)
+                return
             self._last = _start(self._worker, partial(_write, fd, data))
             self._last.add_done_callback(self._check)
 
@@ -71,6 +77,13 @@ class Outlet:
     def _check(self, write: asyncio.Future[None]) -> None:
         if not write.cancelled() and write.exception():
             self._on_failure()
+
+
+def _is_file(fd: int) -> bool:
+    try:
+        return stat.S_ISREG(os.fstat(fd).st_mode)
+    except OSError:  # It is closed, as a write will say.
+        return False
 
 
 def _start(worker: Worker, job: Callable[[], object]) -> asyncio.Future[None]:
