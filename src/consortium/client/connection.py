@@ -65,6 +65,11 @@ class Connection:
         self._last_id = self._repeated_through = 0
         self._was_connected = False
 
+    @property
+    def is_local(self) -> bool:
+        """Whether the server is known to be on this machine."""
+        return self._socket is not None and self._socket.peer in ("127.0.0.1", "::1")
+
     async def call(self, call: Call[T]) -> T:
         self._last_id = call_id = self._last_id + 1
         reply: asyncio.Future[T] = asyncio.get_running_loop().create_future()

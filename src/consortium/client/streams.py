@@ -7,17 +7,20 @@ from contextlib import suppress
 from itertools import count, islice
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from consortium.client.connection import Connection
 from consortium.errors import ConsortiumError
 from consortium.protocol import calls
 from consortium.protocol.data import encode_data
 from consortium.protocol.limits import ITEM_OVERHEAD, MAX_PIECE, MIB
-from consortium.protocol.records import Artifact, Cursor, Update
+from consortium.protocol.records import Artifact, Chunk, Cursor, Update
 from consortium.support.futures import abandon
 from consortium.support.signals import Signal, deadline_after
 
 CHUNK = 1 * MIB
 CHUNKS_IN_FLIGHT = 6
+COMPRESSED_IN_FLIGHT = 20
 INPUT_KEPT = 32 * MIB
 """Input that the server has not made durable is kept, up to this, to send again."""
 _INPUT_AHEAD = 2 * MIB
@@ -28,35 +31,66 @@ Input = dict[str, Any] | bytes
 
 
 async def watch(connection: Connection, task_id: str, max_output: int) -> AsyncIterator[Update]:
+    """While output is waiting, several calls are in flight, each from where the last should end."""
+    asked: deque[tuple[Cursor, asyncio.Task[Update]]] = deque()
+
+    def ask(cursor: Cursor) -> None:
+        call = calls.WatchTask(task_id, cursor, max_output)
+        asked.append((cursor, asyncio.create_task(connection.call(call))))
+
+    def take_back() -> None:
+        abandon(*(answer for _, answer in asked))
+        asked.clear()
+
     update = await connection.call(calls.WatchTask(task_id, Cursor(), max_output))
-    while update.task is None:
-        # Asked for first, so that the server reads on while the caller deals with this one.
-        call = calls.WatchTask(task_id, update.cursor, max_output)
-        following = asyncio.create_task(connection.call(call))
-        try:
+    expected, foreseen = None, 0
+    try:
+        while update.task is None:
+            # Only after good guesses, so that a task with frequent news wastes little.
+            foreseen = min(foreseen + 1, CHUNKS_IN_FLIGHT) if update.cursor == expected else 1
+            if not asked or asked[0][0] != update.cursor:
+                take_back()
+                ask(update.cursor)
+            # Asked for first, so that the server reads on while the caller deals with this one.
+            while len(asked) < foreseen and (further := _past(asked[-1][0], update, max_output)):
+                ask(further)
+            expected = _past(update.cursor, update, max_output)
             yield update
-            update = await following
-        finally:
-            abandon(following)
+            update = await asked.popleft()[1]
+    finally:
+        take_back()
     yield update
+
+
+def _past(cursor: Cursor, latest: Update, most: int) -> Cursor | None:
+    """Where a call from `cursor` will end, if it is known to be filled and nothing else happens."""
+    moved = {
+        stream: end
+        for stream, size in latest.written.items()
+        if most and (end := getattr(cursor, stream) + most) <= size
+    }
+    return replace(cursor, **moved) if moved else None
 
 
 async def read_artifact(
     connection: Connection, artifact_id: str, offset: int
 ) -> AsyncIterator[bytes]:
-    reads: deque[asyncio.Task[bytes]] = deque()
+    from consortium.support.transfer.chunks import unpacked
+
+    reads: deque[asyncio.Task[Chunk]] = deque()
     starts = count(offset, CHUNK)
     wanted = 1  # Most artifacts end within the first chunk.
     try:
         while True:
-            for start in islice(starts, wanted - len(reads)):
-                call = calls.ReadArtifact(artifact_id, start, CHUNK)
+            for start in islice(starts, max(wanted - len(reads), 0)):
+                call = calls.ReadArtifact(artifact_id, start, CHUNK, not connection.is_local)
                 reads.append(asyncio.create_task(connection.call(call)))
-            if chunk := await reads.popleft():
-                yield chunk
-            if len(chunk) < CHUNK:
+            chunk = await reads.popleft()
+            if data := unpacked(chunk.data) if chunk.compressed else chunk.data:
+                yield data
+            if len(data) < CHUNK:
                 return
-            wanted = CHUNKS_IN_FLIGHT
+            wanted = _in_flight(chunk.compressed)
     finally:
         abandon(*reads)
 
@@ -69,18 +103,23 @@ async def write_artifact(
 ) -> Artifact:
     from blake3 import blake3
 
+    from consortium.support.transfer.chunks import packed_aside
+
     writes: deque[asyncio.Task[None]] = deque()
     digest, offset = blake3(), 0
     try:
         async for chunk in _each(chunks):
             for start in range(0, len(chunk), CHUNK):
                 piece = bytes(chunk[start : start + CHUNK])
-                call = calls.AppendArtifact(artifact_id, offset, piece)
+                smaller = None if connection.is_local else await packed_aside(piece)
+                call = calls.AppendArtifact(artifact_id, offset, smaller or piece, bool(smaller))
                 writes.append(asyncio.create_task(connection.call(call)))
                 offset += len(piece)
                 if final_digest is None:
                     digest.update(piece)
-                await (writes.popleft() if len(writes) >= CHUNKS_IN_FLIGHT else asyncio.sleep(0))
+                await asyncio.sleep(0)
+                while len(writes) >= _in_flight(call.compressed):
+                    await writes.popleft()
         while writes:
             await writes.popleft()
     finally:
@@ -88,6 +127,10 @@ async def write_artifact(
     return await connection.call(
         calls.FinishArtifact(artifact_id, (final_digest or digest.hexdigest)())
     )
+
+
+def _in_flight(compressed: bool) -> int:
+    return COMPRESSED_IN_FLIGHT if compressed else CHUNKS_IN_FLIGHT
 
 
 class InputFeed:

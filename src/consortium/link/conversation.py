@@ -52,6 +52,10 @@ class Conversation:
     def has_room(self) -> bool:
         return self.outbox.has_room
 
+    async def give_way(self) -> None:
+        """Let others run, between the items of a transfer."""
+        await asyncio.sleep(0)
+
     # The link's side.
 
     def attach(self, socket: MessageSocket, peer: Flow | None = None) -> None:
@@ -136,6 +140,7 @@ class Conversation:
             if error := self.room_error():
                 raise error
             await self.changed.wait()
+            await self.give_way()
         self._turn = 0
 
     async def _send_stream(self, chunks: AsyncIterable[bytes]) -> None:
@@ -227,11 +232,13 @@ class Conversation:
             raise error
         self._turn = 0
         await self.changed.wait(deadline)
+        if self.inbox.items and self.inbox.items[0].cost >= _TURN:
+            await self.give_way()
 
     async def _take_turns(self) -> None:
         if self._turn >= _TURN:
             self._turn = 0
-            await asyncio.sleep(0)
+            await self.give_way()
 
 
 def _too_large() -> LimitError:

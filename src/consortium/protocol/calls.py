@@ -319,12 +319,14 @@ class GetArtifact(Call[records.Artifact]):
     artifact_id: Text
 
 
-class ReadArtifact(Call[bytes]):
+class ReadArtifact(Call[records.Chunk]):
     """Waits for all `size` bytes while the artifact grows, so a short result marks its end."""
 
     artifact_id: Text
     offset: Offset
     size: ReadSize
+    compress: bool = False
+    """Where that pays."""
 
 
 class CreateArtifact(Call[records.Artifact]):
@@ -336,6 +338,8 @@ class AppendArtifact(Call[None]):
     artifact_id: Text
     offset: Offset
     data: bytes
+    compressed: bool = False
+    """As in a `Chunk`."""
 
 
 class FinishArtifact(Call[records.Artifact]):

@@ -103,6 +103,14 @@ class Output(Struct):
     data: bytes
 
 
+class Chunk(Struct):
+    """A run of an artifact's bytes."""
+
+    data: bytes
+    compressed: bool = False
+    """With Zstandard, from 1 MiB at most."""
+
+
 class Cursor(Struct):
     """How much of a task a watcher has seen."""
 
@@ -124,6 +132,8 @@ class Update(Struct):
     cursor: Cursor
     task: Task | None
     """Set in the last update: the task has ended and all its output has been given."""
+    written: dict[str, int] = {}
+    """The size of each stream of output so far."""
 
 
 class InputPosition(Struct):

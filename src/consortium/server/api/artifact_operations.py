@@ -1,10 +1,13 @@
 """The calls about artifacts."""
 
+import asyncio
+from weakref import WeakValueDictionary
+
 from consortium.capabilities.shell import RECORDING
 from consortium.errors import ConflictError, PermissionDeniedError
 from consortium.protocol import calls
 from consortium.protocol.access import Action, Right
-from consortium.protocol.records import Artifact
+from consortium.protocol.records import Artifact, Chunk
 from consortium.server.access import audit
 from consortium.server.access.caller import Caller
 from consortium.server.artifacts.uploads import Uploads, upload_id
@@ -12,6 +15,7 @@ from consortium.server.tasks import approval
 from consortium.server.tasks.dispatcher import Dispatcher
 from consortium.server.tasks.permissions import readable_artifact, require_right
 from consortium.server.tasks.resources import Resources
+from consortium.support.transfer.chunks import packed_aside, unpacked
 
 
 class ArtifactOperations:
@@ -20,13 +24,17 @@ class ArtifactOperations:
         self._artifacts = resources.artifacts
         self._uploads = uploads
         self._dispatcher = dispatcher
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def get(self, caller: Caller, call: calls.GetArtifact) -> Artifact:
         return await readable_artifact(self._resources, caller, call.artifact_id)
 
-    async def read(self, caller: Caller, call: calls.ReadArtifact) -> bytes:
+    async def read(self, caller: Caller, call: calls.ReadArtifact) -> Chunk:
         await readable_artifact(self._resources, caller, call.artifact_id)
-        return await self._artifacts.read(call.artifact_id, call.offset, call.size)
+        data = await self._artifacts.read(call.artifact_id, call.offset, call.size)
+        await self._resources.right_of_way.give_way(len(data))
+        smaller = await packed_aside(data) if call.compress else None
+        return Chunk(smaller or data, compressed=bool(smaller))
 
     async def create(self, caller: Caller, call: calls.CreateArtifact) -> Artifact:
         if not caller.role.has_any(Action.RUN):
@@ -38,7 +46,11 @@ class ArtifactOperations:
         return await self._uploads.create(caller.name, call.name, call.key)
 
     async def append(self, caller: Caller, call: calls.AppendArtifact) -> None:
-        await self._uploads.append(caller.name, call.artifact_id, call.offset, call.data)
+        # In order, and so that one chunk at a time is held unpacked while the disk is behind.
+        async with self._turns.setdefault(call.artifact_id, asyncio.Lock()):
+            data = unpacked(call.data) if call.compressed else call.data
+            await self._resources.right_of_way.give_way(len(data))
+            await self._uploads.append(caller.name, call.artifact_id, call.offset, data)
 
     async def finish(self, caller: Caller, call: calls.FinishArtifact) -> Artifact:
         if call.artifact_id not in self._artifacts.growing:

@@ -70,16 +70,12 @@ async def read_artifact(
             return Response(b"", status_code=416, headers={"Content-Range": f"bytes */{size}"})
         status, headers["Content-Range"] = 206, f"bytes {start}-{stop - 1}/{size}"
     headers["Content-Length"] = str(stop - start)
-    chunks = (
-        await perform(
-            request,
-            calls.ReadArtifact,
-            artifact_id=artifact_id,
-            offset=at,
-            size=min(MIB, stop - at),
-        )
-        for at in range(start, stop, MIB)
-    )
+
+    async def read(offset: int) -> bytes:
+        part = {"artifact_id": artifact_id, "offset": offset, "size": min(MIB, stop - offset)}
+        return (await perform(request, calls.ReadArtifact, **part)).data
+
+    chunks = (await read(offset) for offset in range(start, stop, MIB))
     return Stream(await begun(chunks), status_code=status, headers=headers, media_type=BYTES)
 
 

@@ -112,11 +112,6 @@ class Artifacts:
         """Of those that are still being written."""
         return [key for key, artifact in self.growing.items() if artifact.open]
 
-    async def read_some(self, artifact_id: str, offset: int, most: int) -> bytes:
-        """Of bytes that are there; up to the end of a chunk just written, which needs no copy."""
-        fresh = self.shelves.fresh.size_at(self.growing.get(artifact_id), offset)
-        return await self.read(artifact_id, offset, min(most, fresh or most))
-
     async def chunks(self, artifact_id: str, offset: int = 0) -> AsyncIterator[bytes]:
         """Raises, in place of a short last chunk, if the writer broke off."""
         while len(chunk := await self.read(artifact_id, offset, CHUNK)) == CHUNK:

@@ -144,6 +144,9 @@ class CapabilityLine(Conversation):
         # Like a pipe's buffer: whether a last word beats the handler's end then changes nothing.
         return self._sent_to_nobody < FIRST_WINDOW
 
+    async def give_way(self) -> None:
+        await self._resources.right_of_way.give_way()
+
     def push(self, item: Item) -> None:
         if self.inbox.end is not None and self.outbox.pushed >= self.outbox.acked:
             self._sent_to_nobody += item.cost

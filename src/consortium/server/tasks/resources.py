@@ -1,6 +1,6 @@
 """The parts of the server that every task uses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from consortium.protocol.channel import WindowPool
@@ -11,6 +11,7 @@ from consortium.server.artifacts.service import Artifacts
 from consortium.server.artifacts.spills import Spills
 from consortium.server.catalogue import Catalogue
 from consortium.server.fleet.roster import Roster
+from consortium.server.right_of_way import RightOfWay
 from consortium.server.settings import Limits
 from consortium.server.store.database import Database
 from consortium.server.store.disk import DiskGuard
@@ -32,6 +33,7 @@ class Resources:
     sealer: Sealer
     windows: WindowPool
     spills: Spills
+    right_of_way: RightOfWay = field(default_factory=RightOfWay)
     node: "Node | None" = None
     """Set if the server is one of a cluster."""
     stopping: bool = False

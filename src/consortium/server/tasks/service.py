@@ -67,11 +67,12 @@ class Tasks:
         self, caller: Caller, call: calls.Submit, depth: int = 0
     ) -> list[records.Task]:
         found = []
-        for task in await self.submissions.submit(caller, call, depth):
-            if isinstance(task, str):
-                found.append(await self.wait(caller, task, None if call.wait else 0))
-            else:
-                found.append((await task.wait()).record() if call.wait else task.record())
+        with self._resources.right_of_way:
+            for task in await self.submissions.submit(caller, call, depth):
+                if isinstance(task, str):
+                    found.append(await self.wait(caller, task, None if call.wait else 0))
+                else:
+                    found.append((await task.wait()).record() if call.wait else task.record())
         return found
 
     async def get(self, caller: Caller, task_id: str) -> records.Task:
@@ -125,6 +126,11 @@ class Tasks:
                 run.request_stop(TaskState.CANCELLED, "Its submitter was removed.")
 
     async def watch(self, caller: Caller, call: calls.WatchTask) -> records.Update:
+        update = await self._next_update(caller, call)
+        await self._resources.right_of_way.give_way(sum(len(each.data) for each in update.output))
+        return update
+
+    async def _next_update(self, caller: Caller, call: calls.WatchTask) -> records.Update:
         task = self._being_read.pop(call.task_id, None) or await self._find(call.task_id)
         permissions.require_read(self._resources, caller, task.heading, task.request)
         if isinstance(task, TaskRun):

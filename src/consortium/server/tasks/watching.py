@@ -11,11 +11,14 @@ from consortium.server.tasks.stored import StoredTask
 
 MAX_EVENTS = 1000
 
+Sources = dict[str, tuple[bytes | bytearray | str, int]]
+"""For each stream: its bytes or an artifact's id, and its size."""
+
 
 async def watch_running(run: TaskRun, cursor: Cursor, most: int) -> Update | None:
     """Waits for news. None means that the task has ended, or moved."""
     while run.final is None and not run.moved:
-        sources: dict[str, tuple[bytes | bytearray | str, int]] = {
+        sources: Sources = {
             **{name: (held, len(held)) for name, held in run.output.inline.items()},
             **{name: (writer.id, writer.size) for name, writer in run.output.overflowed.items()},
         }
@@ -30,13 +33,14 @@ async def watch_running(run: TaskRun, cursor: Cursor, most: int) -> Update | Non
         )
         output = await _read_output(run.resources.artifacts, sources, moved, most)
         if moved != cursor:
-            return Update(events, output, [w.growing.snapshot() for w in writers], moved, None)
+            begun = [writer.growing.snapshot() for writer in writers]
+            return Update(events, output, begun, moved, None, _sizes(sources))
         await run.changed.wait()
     return None
 
 
 async def watch_ended(artifacts: Artifacts, task: StoredTask, cursor: Cursor, most: int) -> Update:
-    sources: dict[str, tuple[bytes | bytearray | str, int]] = {}
+    sources: Sources = {}
     for name, stream in task.result.output.items():
         exact = stream.artifact_id or stream.text.encode()
         sources[name] = exact, stream.size if stream.artifact_id else len(exact)
@@ -50,18 +54,21 @@ async def watch_ended(artifacts: Artifacts, task: StoredTask, cursor: Cursor, mo
     output = await _read_output(artifacts, sources, moved, most)
     more = most and any(getattr(moved, name) < size for name, (_, size) in sources.items())
     record = None if more else task.record()
-    return Update(
-        task.events[cursor.events :], output, task.artifacts[cursor.artifacts :], moved, record
-    )
+    events, begun = task.events[cursor.events :], task.artifacts[cursor.artifacts :]
+    return Update(events, output, begun, moved, record, _sizes(sources))
+
+
+def _sizes(sources: Sources) -> dict[str, int]:
+    return {name: size for name, (_, size) in sources.items()}
 
 
 async def _read_output(
     artifacts: Artifacts,
-    sources: dict[str, tuple[bytes | bytearray | str, int]],
+    sources: Sources,
     cursor: Cursor,
     most: int,
 ) -> list[Output]:
-    """Each source is bytes or an artifact's id, with its size. Moves `cursor` on."""
+    """Moves `cursor` on."""
     output = []
     for name in STREAMS:
         source, size = sources.get(name, (b"", 0))
@@ -69,7 +76,7 @@ async def _read_output(
         if (wanted := min(most, size - offset)) > 0:
             if isinstance(source, str):
                 try:
-                    data = await artifacts.read_some(source, offset, wanted)
+                    data = await artifacts.read(source, offset, wanted)
                 except NotFoundError:
                     raise NotFoundError(
                         f"The artifact with this task's {name} was deleted. "

@@ -3,6 +3,7 @@
 The choice depends on the bytes alone, so a replay after a restart sends the same messages.
 """
 
+import asyncio
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -54,23 +55,38 @@ def parse(data: dict[str, Any], kind: type[T]) -> T:
 
 def is_compressible(chunk: bytes) -> bool:
     """Judged by a sample from its middle."""
-    if len(chunk) < _SMALLEST:
+    if not _SMALLEST <= len(chunk) <= CHUNK:
         return False
     start = max(len(chunk) - _SAMPLE, 0) // 2
     sample = memoryview(chunk)[start : start + _SAMPLE]
     return len(_compress(sample)) < len(sample) * _WORTHWHILE
 
 
+def packed(chunk: bytes) -> bytes | None:
+    """None if it is better sent as it is."""
+    if is_compressible(chunk) and len(smaller := _compress(chunk)) < len(chunk):
+        return smaller
+    return None
+
+
+async def packed_aside(chunk: bytes) -> bytes | None:
+    """`packed`, on a thread if there is work for one."""
+    return await asyncio.to_thread(packed, chunk) if is_compressible(chunk) else None
+
+
 def chunk_message(chunk: bytes, *, compress: bool) -> Message:
-    if compress and is_compressible(chunk) and len(packed := _compress(chunk)) < len(chunk):
-        return {"type": "chunk", "encoding": "zstd"}, packed
+    if compress and (payload := packed(chunk)):
+        return {"type": "chunk", "encoding": "zstd"}, payload
     return {"type": "chunk"}, chunk
 
 
 def chunk_of(data: dict[str, Any], payload: bytes) -> bytes:
-    """The bytes that a `chunk` message stands for: never more than CHUNK from a compressed one."""
-    if "encoding" not in data:
-        return payload
+    """The bytes that a `chunk` message stands for."""
+    return unpacked(payload) if "encoding" in data else payload
+
+
+def unpacked(payload: bytes) -> bytes:
+    """Never more than CHUNK."""
     import zstandard
 
     try:
