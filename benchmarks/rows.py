@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 OURS = "ours"
 NEAR, FAR_HOST, FAR_SERVER = "near", "far", "farther"
 ROUND_TRIP_MILLISECONDS = 50
+FAR_ROUNDS = 3
+"""With delay a round is long, and differs little from the last."""
 RATE_UNITS = ("/s", "MiB/s")
 # The figures of a load row: title, unit and upper limit.
 LOAD_FIGURES = {
