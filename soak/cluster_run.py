@@ -5,12 +5,12 @@ import itertools
 import random
 import statistics
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 from consortium.client import AsyncClient
-from soak.cluster_rig import LEASE_SECONDS, ClusterRig
+from soak.cluster_rig import LEASE_SECONDS, NODES, ClusterRig
 from soak.findings import Check
 from soak.rig import until_ready
 from soak.run import Fault, Run, Size
@@ -118,13 +118,18 @@ class ClusterRun(Run):
         return self._rig.faults[fault] - 1
 
     async def _victim(self) -> tuple[Node, list[AgentProcess]]:
-        """By turns the leader and the busiest other node, with the agents linked to it."""
-        client, nodes = self._workload.clients[0], self._cluster.nodes
-        homes = {agent: (await client.get_agent(agent.name)).node for agent in self._rig.agents}
-        leaders = {node.name for node in await client.list_nodes() if node.leader}
-        crowds, leading = Counter(homes.values()), next(self._hit_the_leader)
-        node = max(nodes, key=lambda each: ((each.name in leaders) == leading, crowds[each.name]))
-        return node, [agent for agent, home in homes.items() if home == node.name]
+        """By turns the leader and another node. Links are cut until it has agents to lose."""
+        rig, client = self._rig, self._workload.clients[0]
+        leading = next(self._hit_the_leader)
+        while True:
+            leaders = {node.name for node in await client.list_nodes() if node.leader}
+            homes = {agent: (await client.get_agent(agent.name)).node for agent in rig.agents}
+            for node in self._chance.sample(self._cluster.nodes, NODES):
+                agents = [agent for agent, home in homes.items() if home == node.name]
+                if agents and (node.name in leaders) == leading:
+                    return node, agents
+            await rig.until_linked(steady=True)
+            await rig.cut_link(self._chance)
 
     async def _time_recovery(self, fault: str, victim: str, agents: list[AgentProcess]) -> None:
         """From now, until each agent has had a new task succeed."""
@@ -134,10 +139,9 @@ class ClusterRun(Run):
             while not await self._workload.probe(agent, self._chance):
                 pass
 
-        # A node may have had no agents. The others' must then be kept waiting no longer.
-        await asyncio.gather(*map(work_again, agents or self._rig.agents))
+        await asyncio.gather(*map(work_again, agents))
         seconds = time.monotonic() - began
-        self._recoveries[fault if agents else f"{fault} of a node with no agents"].append(seconds)
+        self._recoveries[fault].append(seconds)
         detail = f"the agents of {victim} took {seconds:.1f} s after {fault}"
         self.findings.require(Check.RECOVERY, seconds <= RECOVERY_SECONDS, detail)
 
