@@ -5,10 +5,11 @@ schedule moves on after that. A crash between the two finds the job by its key.
 """
 
 import logging
+from collections.abc import Callable
 
 from sqlalchemy import select
 
-from consortium.errors import ConsortiumError, PermissionDeniedError
+from consortium.errors import ConsortiumError, PermissionDeniedError, UnreachableError
 from consortium.protocol.calls import SubmitJob
 from consortium.protocol.data import decode_data
 from consortium.protocol.jobs import JobState
@@ -26,7 +27,9 @@ from consortium.support.durations import format_duration
 log = logging.getLogger("consortium.schedules")
 
 
-async def fire(resources: Resources, jobs: Jobs, schedule: StoredSchedule, now: float) -> None:
+async def fire(
+    resources: Resources, jobs: Jobs, schedule: StoredSchedule, clock: Callable[[], float]
+) -> None:
     """Of the times that have come, only the latest can run."""
     definition, progress = schedule.definition, schedule.progress
     assert progress.next_at is not None
@@ -34,7 +37,11 @@ async def fire(resources: Resources, jobs: Jobs, schedule: StoredSchedule, now: 
     key, table = f"schedule:{definition.id}:{progress.next_at:.0f}", schema.jobs.c
     query = select(table.id, table.created_at)
     query = query.where(table.key == key, table.submitted_by == definition.owner)
-    if earlier := await resources.database.rows(query):
+    earlier, writer = await resources.database.rows(query), resources.database.writer
+    # Only now, since a read waits out an outage of the database.
+    if not schedule.is_due(now := clock()):
+        return
+    if earlier:
         due = timetable.latest(progress.next_at, min(now, earlier[0].created_at))
         firing = Firing(moment(due), Outcome.STARTED, job_id=earlier[0].id)
     elif now - (due := timetable.latest(progress.next_at, now)) > definition.catch_up:
@@ -47,6 +54,8 @@ async def fire(resources: Resources, jobs: Jobs, schedule: StoredSchedule, now: 
         try:
             job_id = await _start(resources, jobs, definition, key)
         except ConsortiumError as error:
+            if isinstance(error, UnreachableError) and writer.failing:
+                return  # It stays due until the database is back.
             firing = Firing(moment(due), Outcome.REFUSED, str(error))
         else:
             firing = Firing(moment(due), Outcome.STARTED, job_id=job_id)
@@ -55,7 +64,6 @@ async def fire(resources: Resources, jobs: Jobs, schedule: StoredSchedule, now: 
 
     last_job = firing.job_id or progress.last_job
     schedule.progress = Progress(timetable.after(due), last=firing, last_job=last_job)
-    writer = resources.database.writer
     writer.write(*schedule.advancement(schedule.progress))
     details = {"due_at": firing.due_at, "outcome": firing.outcome, "message": firing.message}
     details |= {"schedule": definition.name, "owner": definition.owner}

@@ -56,9 +56,9 @@ class Schedules:
     async def fire_due(self) -> None:
         for name in [name for name, each in self._all.items() if each.is_due(self.clock())]:
             async with self._one_at_a_time:
-                if (schedule := self._all.get(name)) and schedule.is_due(now := self.clock()):
+                if (schedule := self._all.get(name)) and schedule.is_due(self.clock()):
                     try:
-                        await fire(self._resources, self._jobs, schedule, now)
+                        await fire(self._resources, self._jobs, schedule, self.clock)
                     except Exception:  # One schedule's fault must not stop the others.
                         log.exception("The schedule %s failed", name)
 
