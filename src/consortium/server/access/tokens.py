@@ -36,7 +36,8 @@ class Tokens:
 
     def absorb(self, rows: Iterable[Row[Any]], users: Mapping[str, Caller]) -> None:
         before, self._sessions = self._sessions, {}
-        for row in rows:
+        # A sign-in can be stored as its user is removed, and be revoked only a commit later.
+        for row in (row for row in rows if row.user in users):
             session = before.pop(row.secret_hash, None) or Session(
                 row.id, users[row.user], row.created_at, row.expires_at, row.browser, row.parent
             )
