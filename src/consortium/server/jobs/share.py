@@ -50,6 +50,7 @@ class Share:
         """A heap of batch and task id."""
         self._released, self._due = 0, 0.0
         self._stop: tuple[JobState, str] | None = None
+        self._pass_due = self._in_a_pass = False
 
     # What its tasks tell it.
 
@@ -87,7 +88,10 @@ class Share:
             self.obey()
 
     def obey(self) -> None:
-        self._dispatcher.chore(self._stop_tasks() if self._stop else self._let_go())
+        """One pass at a time, since a dead node's agents each bring a task and ask for one."""
+        if not (self._pass_due or self._in_a_pass):
+            self._dispatcher.chore(self._make_passes())
+        self._pass_due = True
 
     async def look(self) -> None:
         """Its tasks are at hand."""
@@ -104,6 +108,15 @@ class Share:
             # It may have ended, or been decided by another, during an earlier slice.
             if (run := self.runs.get(task.id)) and _awaited(run) is task.approval:
                 approval.give(run, caller)
+
+    async def _make_passes(self) -> None:
+        self._in_a_pass = True
+        try:
+            while self._pass_due:
+                self._pass_due = False
+                await (self._stop_tasks() if self._stop else self._let_go())
+        finally:
+            self._pass_due = self._in_a_pass = False
 
     async def _hold_later_batches(self) -> None:
         async for run in paced(self.runs.values()):
