@@ -5,13 +5,14 @@ import time
 from collections.abc import Callable, Sequence
 
 import msgspec
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from consortium.errors import ConflictError, ConsortiumError
 from consortium.protocol.calls import SubmitJob
 from consortium.protocol.data import decode_data
 from consortium.server.access import audit
 from consortium.server.access.caller import Caller
+from consortium.server.fleet.roster import Member
 from consortium.server.jobs.forecast import choose
 from consortium.server.jobs.share import SLICE, Share, paced
 from consortium.server.jobs.stored import TARGET_SHOWN, JobHeading, Plan, job_of
@@ -21,6 +22,7 @@ from consortium.server.tasks.lane import Lane
 from consortium.server.tasks.run import TaskRun
 from consortium.server.tasks.service import Tasks
 from consortium.server.tasks.stored import pack
+from consortium.server.tasks.submission import queue_is_full
 from consortium.support.futures import settle
 
 
@@ -94,6 +96,7 @@ class Admission:
             await self._store_and_run(caller, heading, plan, changes, lanes, new_run)
             return heading.id
         # In a cluster each agent's own node finds its task in the database.
+        await self._check_stored_queues(members)
         async for lane in paced(lanes):
             run = new_run(lane)
             try:
@@ -103,6 +106,18 @@ class Admission:
         await resources.database.writer.commit(*changes)
         self._start(heading, plan, None)
         return heading.id
+
+    async def _check_stored_queues(self, members: list[Member]) -> None:
+        """Other nodes have their lanes."""
+        tasks, most = schema.tasks.c, self._resources.limits.queued_per_agent
+        query = select(tasks.agent_id).group_by(tasks.agent_id).having(func.count() >= most)
+        query = query.where(tasks.finished_at.is_(None), tasks.started_at.is_(None))
+        names = {member.id: member.name for member in members}
+        if len(names) <= SLICE:
+            query = query.where(tasks.agent_id.in_(names))
+        for row in await self._resources.database.rows(query):
+            if row.agent_id in names:
+                raise queue_is_full(names[row.agent_id], most)
 
     async def _store_and_run(
         self,

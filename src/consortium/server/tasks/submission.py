@@ -121,7 +121,7 @@ class Submissions:
         resources, name = self._resources, lane.member.name
         permissions.require(resources, caller, Action.RUN, offering.name, name, request)
         if len(lane.waiting) + len(lane.held) >= (most := resources.limits.queued_per_agent):
-            raise LimitError(f"The queue of {name} is full, at {most:,} tasks.")
+            raise queue_is_full(name, most)
 
     def claim_room(self, tasks: int, arguments: bytes) -> None:
         self._resources.disk.claim(tasks * (_ROW_ALLOWANCE + 2 * len(arguments)))
@@ -209,3 +209,7 @@ class Submissions:
             if run.line:
                 run.lane.close_line(run.line)
             run.lane.leave(run)
+
+
+def queue_is_full(agent: str, most: int) -> LimitError:
+    return LimitError(f"The queue of {agent} is full, at {most:,} tasks.")
