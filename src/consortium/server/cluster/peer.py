@@ -1,8 +1,9 @@
 """Errands to and from one other node, over a carrier that may lose or repeat frames.
 
 Frames are encrypted and numbered, since neither the bus nor the database is trusted with secrets
-or orders. Nothing is sent twice. Instead the asker says twice a second what it still waits for,
-and an errand of which the other end knows nothing fails, for its caller to make again.
+or orders. The asker says twice a second what it still waits for. A small answer is then sent
+again, since it may hold the only copy of a new token. An errand of which the other end knows
+nothing fails, for its caller to make again.
 """
 
 import asyncio
@@ -20,7 +21,7 @@ from msgspec import Raw, Struct
 from consortium.errors import ConsortiumError, error_from_code
 from consortium.protocol.calls import result_type
 from consortium.protocol.data import clean_text
-from consortium.protocol.limits import MIB
+from consortium.protocol.limits import KIB, MIB
 from consortium.server.access.sealing import Sealer
 from consortium.server.cluster.errands import Errand
 from consortium.server.moved import MovedError
@@ -29,6 +30,7 @@ PULSE_SECONDS = 0.5
 _SILENCE_SECONDS = 3 * PULSE_SECONDS
 _MOVED = "moved"
 _NUMBER_BYTES = 12
+_KEPT_ANSWER = 16 * KIB
 
 T = TypeVar("T")
 encode = msgspec.msgpack.Encoder().encode
@@ -52,10 +54,9 @@ class _Answer(_Letter):
 
 
 class _Waiting(_Letter):
-    """Of the errands up to `last_id`, those still wanted."""
+    """The errands that are still wanted."""
 
     ids: list[int]
-    last_id: int
 
 
 class _Unknown(_Letter):
@@ -126,6 +127,8 @@ class Peer:
         self._letters_size = 0
         self._asked: dict[int, asyncio.Future[Raw]] = {}
         self._serving: dict[int, asyncio.Task[None]] = {}
+        self._answered: dict[int, _Answer] = {}
+        """Until the asker has said that it waits for them no more."""
         self._last_id = 0
         self._owes_word = self._hears_us = self._closed = False
         self._heard_at = -_SILENCE_SECONDS
@@ -135,7 +138,7 @@ class Peer:
         return self._hears_us and self._is_heard and self._office.bus_is_up
 
     async def ask(self, errand: Errand[T]) -> T:
-        """Raises MovedError if the errand or its answer was lost, or the node is gone."""
+        """Raises MovedError if the errand or a large answer was lost, or the node is gone."""
         if self._closed:
             raise MovedError
         self._last_id = ask_id = self._last_id + 1
@@ -143,10 +146,8 @@ class Peer:
         self._asked[ask_id] = answer = self._loop.create_future()
         try:
             result: T = decoder_for(type(errand)).decode(await answer)
-        except asyncio.CancelledError:
-            self._owes_word = True
-            raise
         finally:
+            self._owes_word = True
             del self._asked[ask_id]
         return result
 
@@ -157,7 +158,7 @@ class Peer:
         self._signal(_Hail(self._is_heard))
         if self._asked or self._owes_word:
             self._owes_word = False
-            self._send(_Waiting(list(self._asked), self._last_id))
+            self._send(_Waiting(list(self._asked)))
 
     def receive(self, frame: bytes) -> None:
         lane = self._in[bool(frame[:1] != b"\0")]
@@ -181,13 +182,8 @@ class Peer:
                 self._serving[letter.id] = self._loop.create_task(self._answer(letter))
             case _Answer():
                 self._on_answer(letter)
-            case _Waiting(ids, last_id):
-                for unwanted in self._serving.keys() - set(ids):
-                    if unwanted <= last_id:
-                        # In the next turn, so that an errand which has arrived is begun.
-                        self._loop.call_soon(self._serving.pop(unwanted).cancel)
-                if unknown := [each for each in ids if each not in self._serving]:
-                    self._send(_Unknown(unknown))
+            case _Waiting(ids):
+                self._on_waiting(ids)
             case _Unknown(ids):
                 self._fail(ids)
             case _Hail(hears_you):
@@ -197,6 +193,17 @@ class Peer:
                     self._signal(_Hail(True))
             case _Wake(topic):
                 self._office.on_wake(topic)
+
+    def _on_waiting(self, ids: list[int]) -> None:
+        """No frame overtakes another, so it speaks of every errand that has arrived."""
+        for unwanted in self._serving.keys() - set(ids):
+            # In the next turn, so that an errand which has arrived is begun.
+            self._loop.call_soon(self._serving.pop(unwanted).cancel)
+        self._answered = {each: self._answered[each] for each in ids if each in self._answered}
+        for answer in self._answered.values():
+            self._send(answer)
+        if unknown := set(ids).difference(self._serving, self._answered):
+            self._send(_Unknown(list(unknown)))
 
     def _on_answer(self, letter: _Answer) -> None:
         if (answer := self._asked.get(letter.id)) is None or answer.done():
@@ -219,8 +226,10 @@ class Peer:
         except Exception:  # The other node must not be left asking.
             log.exception("An errand for another node failed")
             code, result = ConsortiumError.code, encode("A node failed. Its log says why.")
-        self._serving.pop(ask.id, None)
-        self._send(_Answer(ask.id, code, Raw(result)))
+        answer = _Answer(ask.id, code, Raw(result))
+        if self._serving.pop(ask.id, None) and len(result) <= _KEPT_ANSWER:
+            self._answered[ask.id] = answer
+        self._send(answer)
 
     def _fail(self, ids: list[int]) -> None:
         for answer in filter(None, map(self._asked.get, ids)):
