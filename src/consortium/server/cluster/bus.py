@@ -16,6 +16,9 @@ from consortium.protocol.limits import MAX_REPLY, MIB
 
 MAX_UNSENT = 64 * MIB
 """Past this, frames are dropped, as NATS itself drops them for a slow reader."""
+MAX_PARTIAL_BYTES = 4 * MAX_REPLY
+"""Of the frames whose last fragment has not come."""
+_MAX_PARTIAL = 256
 _HEADER = struct.Struct("<Q??")
 """A fragment's sender, and whether it is the first and the last of its frame."""
 _RETRY_SECONDS = 0.5
@@ -99,13 +102,18 @@ class Bus:
         if len(message.data) < _HEADER.size:
             return
         sender, first, last = _HEADER.unpack_from(message.data)
-        frame = bytearray() if first else self._partial.get(sender, bytearray())
-        self._partial.pop(sender, None)
+        partial = self._partial
+        frame = partial.pop(sender, None)
+        if (frame := bytearray() if first else frame) is None:
+            return
         frame += memoryview(message.data)[_HEADER.size :]
         if last:
             self._receive(sender, bytes(frame))
-        elif len(frame) + sum(map(len, self._partial.values())) < 4 * MAX_REPLY:
-            self._partial[sender] = frame
+            return
+        partial[sender] = frame
+        # The stalest go first: their senders have died, or never were.
+        while len(partial) > _MAX_PARTIAL or sum(map(len, partial.values())) > MAX_PARTIAL_BYTES:
+            del partial[next(iter(partial))]
 
     async def _on_error(self, error: Exception) -> None:
         if not self._troubled:
