@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import secrets
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -43,7 +44,9 @@ class ObjectStore:
                 left.unlink()
         self.parts = parts
         self._on_loaded = on_loaded
-        self._paths = (scratch / f"{number}.part" for number in itertools.count())
+        # A fenced node starts afresh in the same process, where some writer may have lived on.
+        own = secrets.token_hex(4)
+        self._paths = (scratch / f"{own}.{number}.part" for number in itertools.count())
         self._disk = DiskGuard(scratch, reserve)
         self._unsynced: dict[str, _Unsynced] = {}
         self._ahead = ReadAhead(parts.bucket)

@@ -105,6 +105,8 @@ class Artifacts:
         with explained(f"read the artifact {record.name!r}"):
             data = await self.shelves.store.read(artifact_id, offset, size)
         if len(data) < size:
+            if artifact:
+                artifact.require_held()  # Its next node cuts it back to a checkpoint.
             raise damaged(record)
         return data
 

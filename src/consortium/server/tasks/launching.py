@@ -64,7 +64,11 @@ async def store_launch(
     run: "TaskRun", command: str, arguments: bytes, data: bytes, payload: bytes | None
 ) -> None:
     message = command, arguments, data, payload
-    if run.consent and not approval.covers(run, run.consent, message) and not run.stop:
+    if (
+        run.consent
+        and not approval.covers(run, run.consent, message)
+        and not (run.stop or run.concluding)
+    ):
         approval.ask_again(run, run.consent, message)
         run.turn = asyncio.get_running_loop().create_future()
         await run.turn

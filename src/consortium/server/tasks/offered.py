@@ -57,6 +57,8 @@ class _Children:
         return self._parent.resources.directory.caller(self._parent.heading.submitted_by)
 
     async def _perform(self, call: calls.Call[T]) -> T:
+        if self._parent.moved:
+            raise asyncio.CancelledError  # Its children, and their numbers, are another node's.
         return await self._tasks.perform(self._caller, call, self._parent.request.depth + 1)
 
     async def submit(
@@ -101,7 +103,7 @@ class _Children:
         try:
             return await self.wait(child.id)
         except asyncio.CancelledError:
-            if not (self._parent.resources.stopping or self._parent.moved):
+            if not self._parent.resources.stopping:
                 await self.cancel(child.id)
             raise
 
