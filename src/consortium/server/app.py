@@ -145,7 +145,9 @@ class Server:
         else:
             await directory.load()
             await resources.roster.load()
+            await self._uploads.load()
             await self._lead()
+            tasks.dispatcher.chore(self.sweeper.run())
             self._token = await directory.admin_token(self._kept_token())
 
         await gateway.listen(agent_socket, serving.gateway)
@@ -160,17 +162,12 @@ class Server:
 
     async def _lead(self) -> None:
         """Take up what only one server may do: a lone one, or a cluster's leader."""
-        await self._uploads.load()
         await self.jobs.load()
         if self.resources.node is None:
             await self.tasks.resume()
         self.jobs.resume()
         await self.schedules.load()
-        for chore in (
-            self.schedules.run(),
-            self.sweeper.run(),
-            keep_indexed(self.resources.database),
-        ):
+        for chore in (self.schedules.run(), keep_indexed(self.resources.database)):
             self.tasks.dispatcher.chore(chore)
 
     async def _start_as_node(
@@ -183,9 +180,13 @@ class Server:
             self._token = node.common.admin_token or self._token
             self._write_profile()
 
+        async def take_over_storage() -> None:
+            await self._uploads.load()
+            self.tasks.dispatcher.chore(self.sweeper.run())
+
         duties = Duties(node, invites, operations.sign_ins)
         await node.start(duties.serve)
-        node.vital(duties.lead(self._lead, self.jobs))
+        node.vital(duties.lead(self._lead, take_over_storage, self.jobs))
         self._token = await node.router.send(GetAdminToken(self._kept_token()), node.leader)
         serving.keep_up()
         node.common.on_change = follow_common

@@ -43,7 +43,7 @@ class Monitoring:
             self._loop_delay += max(0, time.monotonic() - due)
 
     async def is_ready(self) -> bool:
-        if (node := self._resources.node) and (node.drain.begun or not node.lease.is_good):
+        if (node := self._resources.node) and (node.drain.in_force or not node.lease.is_good):
             return False
         now = time.monotonic()
         if self._probe is None or (self._probe.done() and now - self._probed_at > PROBE_INTERVAL):

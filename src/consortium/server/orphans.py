@@ -18,11 +18,10 @@ async def sweep_artifact_files(resources: Resources, now: float) -> None:
     await service.shelves.store.sweep(now - UNTOUCHED_SECONDS, service.growing)
 
 
-async def sweep_spills(dispatcher: Dispatcher) -> None:
+async def sweep_spill_files(dispatcher: Dispatcher) -> None:
     resources = dispatcher.resources
     for path in list(resources.spills.folder.iterdir()):
         if re.fullmatch(ID_PATTERN, path.name) and path.name not in dispatcher.runs:
             query = select(tasks.c.id).where(tasks.c.id == path.name, AWAITED)
             if not await resources.database.rows(query):
                 path.unlink(missing_ok=True)
-    await resources.spills.sweep()

@@ -14,7 +14,7 @@ from consortium.protocol.limits import MIB
 from consortium.server.access import audit
 from consortium.server.artifacts.service import artifact_record
 from consortium.server.cluster.errands import NameIdsInUse
-from consortium.server.orphans import sweep_artifact_files, sweep_spills
+from consortium.server.orphans import sweep_artifact_files, sweep_spill_files
 from consortium.server.quantities import DAY
 from consortium.server.settings import Retention
 from consortium.server.store.portable import used_bytes
@@ -91,7 +91,8 @@ class Sweeper:
     async def sweep(self, now: float) -> None:
         in_use = InUse(self._dispatcher)
         # Files first: on a full disk, they make the room that a transaction needs.
-        await sweep_spills(self._dispatcher)
+        await sweep_spill_files(self._dispatcher)
+        await self._resources.spills.sweep()
         if now >= self._files_due:
             await sweep_artifact_files(self._resources, now)
             self._files_due = now + DAY

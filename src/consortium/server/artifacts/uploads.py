@@ -36,7 +36,8 @@ class Uploads:
         table = schema.artifacts
         query = select(table).where(table.c.task_id.is_(None), table.c.digest.is_(None))
         for row in await self._database.rows(query):
-            self._watch(await self._artifacts.reopen(artifact_record(row), None))
+            if row.id not in self._watchers:  # Or an earlier try got as far.
+                self._watch(await self._artifacts.reopen(artifact_record(row), None))
 
     def close(self) -> None:
         for watcher in self._watchers.values():

@@ -89,5 +89,5 @@ class SharedArtifacts(Artifacts):
 
     def _writer_of(self, record: Artifact) -> Awaitable[int]:
         if record.task_id is None:
-            return self.node.leader()
+            return self.node.keeper_of_uploads()
         return self.node.router.place_of_task(record.task_id, even_if_ended=True)

@@ -36,7 +36,7 @@ class ScatteredCrew:
         self._awaited: list[Awaited] = []
 
     def start(self) -> None:
-        self._node.dispatcher.chore(self._node.holding.adopt_orphans())
+        self._node.holding.orphans_due.set()
 
     def release(self, batches: int, due: float) -> None:
         if batches > self._released:

@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import astuple
 
+from consortium.errors import ConsortiumError
 from consortium.protocol.messages import Enrolled
 from consortium.server.access.sign_in import SignIns
 from consortium.server.cluster import errands
@@ -23,6 +24,9 @@ from consortium.server.retention import InUse
 from consortium.server.store import statements
 
 ORPHAN_SECONDS = 2.0
+_UPLOADS_RETRY_SECONDS = 10.0
+
+Step = Callable[[], Awaitable[None]]
 
 log = logging.getLogger("consortium.cluster")
 
@@ -56,28 +60,40 @@ class Duties:
         await self._node.announce()
         return result
 
-    async def lead(self, take_over: Callable[[], Awaitable[None]], jobs: Jobs) -> None:
+    async def lead(self, take_over: Step, take_over_storage: Step, jobs: Jobs) -> None:
         node = self._node
         await node.follower.is_oldest.wait()
         await take_over()
         node.leading.set()
         log.info("This node leads the cluster.")
         node.vital(self._care_for_orphans())
+        # Apart, since it needs the bucket, and a revocation must not wait for that.
+        node.vital(self._keep_uploads(take_over_storage))
         while True:
             await node.until_woken(ENDS)
             while await count_ends(node, jobs.live):
                 pass
 
+    async def _keep_uploads(self, take_over: Step) -> None:
+        while not self._node.keeping_uploads.is_set():
+            try:
+                await take_over()
+                self._node.keeping_uploads.set()
+            except ConsortiumError as error:  # Any other leader would meet it too.
+                log.warning("Uploads wait. %s", error)
+                await asyncio.sleep(_UPLOADS_RETRY_SECONDS)
+
     async def _care_for_orphans(self) -> None:
         node, writer = self._node, self._node.resources.database.writer
+        members: set[int] = set()
         while True:
-            if node.follower.members_changed.is_set():
-                node.follower.members_changed.clear()
+            node.holding.orphans_due.clear()
+            if members != (members := set(node.follower.members)):
                 writer.write(statements.UNLINK_ORPHANS, {"now": time()})
             await node.holding.adopt_orphans()
             with suppress(TimeoutError):
                 async with asyncio.timeout(ORPHAN_SECONDS):
-                    await node.follower.members_changed.wait()
+                    await node.holding.orphans_due.wait()
 
     async def _redeem(self, errand: errands.Redeem) -> Enrolled:
         return await self._invites.redeem(errand.request, errand.address)

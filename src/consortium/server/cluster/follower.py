@@ -41,7 +41,6 @@ class Follower:
     def __init__(self, node: "Node") -> None:
         self.members: dict[int, Row[Any]] = {}
         """The nodes, oldest first."""
-        self.members_changed = asyncio.Event()
         self.is_oldest = asyncio.Event()
         """From here on, what only the leader changes is newer in memory than in any snapshot."""
         self._node = node
@@ -104,7 +103,7 @@ class Follower:
         before, self.members = self.members, {row.id: row for row in picture.nodes}
         if before.keys() != self.members.keys():
             node.peers.update({row.id: row.token for row in picture.nodes})
-            self.members_changed.set()
+            node.holding.orphans_due.set()
         follows = not self.is_oldest.is_set()
         if follows:
             node.common.absorb(picture.shared)

@@ -5,9 +5,11 @@ hands it on, or its holder is fenced.
 """
 
 import asyncio
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -40,10 +42,13 @@ class Holding:
     def __init__(self, node: "Node") -> None:
         self.held: dict[str, float] = {}
         """Since when, on the monotonic clock."""
+        self.orphans_due = asyncio.Event()
+        """For the leader: there may be tasks of agents that no node holds."""
         self._node = node
         self._dispatcher = node.dispatcher
         self._resources = node.resources
         self._places: dict[str, int | None] = {}
+        """Only the follower says: a second reader could put older news over its own, for good."""
         self._moving: dict[str, asyncio.Future[None]] = {}
         self._noticed: set[str] = set()
         self._wanted: dict[str, None] = {}
@@ -83,18 +88,17 @@ class Holding:
 
     # Coming.
 
-    async def acquire(self, lane: Lane, instance: str, address: str) -> None:
-        """The agent has dialled this node. Raises if it should not be linked here."""
+    async def acquire(self, lane: Lane, instance: str, address: str) -> bool:
+        """One try for an agent that has dialled this node. Raises if it should go elsewhere."""
         node, agent_id = self._node, lane.member.id
-        if node.drain.begun and not lane.is_tied:
+        if node.drain.in_force and not lane.is_tied:
             raise UnavailableError("This node is draining.")
-        while (holder := await self.holder(agent_id)) != node.id:
-            try:
-                await node.peers.ask(holder, errands.HandOver(agent_id, node.id, instance, address))
-            except MovedError:
-                await node.catch_up()
-            else:
-                self._places[agent_id] = node.id
+        if (holder := await self.holder(agent_id)) == node.id:
+            return True
+        with suppress(MovedError):
+            await node.peers.ask(holder, errands.HandOver(agent_id, node.id, instance, address))
+        await node.catch_up()
+        return False
 
     async def take_up_wanted(self) -> None:
         """Many at a time, since a dead node's agents all come at once."""
@@ -114,11 +118,12 @@ class Holding:
             for found in unfinished:
                 by_agent[found[1].agent_id].append(found)
             for row in rows:
-                self._places[row.id] = row.node
                 if row.node == self._node.id:
                     self._node.vital(self._take_up(row, by_agent[row.id]))
-                else:
-                    self._moving.pop(row.id).set_result(None)
+            if elsewhere := [row.id for row in rows if row.node != self._node.id]:
+                await self._node.catch_up()
+                for agent_id in elsewhere:
+                    self._moving.pop(agent_id).set_result(None)
 
     def _want(self, agent_id: str) -> None:
         if agent_id not in self.held and agent_id not in self._moving:
@@ -140,18 +145,25 @@ class Holding:
         roster, limits = self._resources.roster, self._resources.limits
         if row.revoked_at is None and row.id not in roster.by_id:
             await self._node.catch_up()
+        grace = limits.restart_grace - self._time_away(row)
         if member := roster.by_id.get(row.id):
-            # Its link may have only just dropped, or have died with another node.
-            away = 0 if row.online else time.time() - (row.last_seen or 0)
-            self._dispatcher.lane(member).expect_within(limits.restart_grace - away)
+            lane = self._dispatcher.lane(member)
+            lane.expect_within(grace)
         await recover(self._dispatcher, unfinished, "The task's node was lost while it ran")
         self.held[row.id] = time.monotonic()
         if member:
+            lane.expect_within(grace)  # It could not link until now.
             roster.take_over(member, row, self._node.name)
         self._node.shares.obey({row.job_id for _, row in unfinished if row.job_id})
         if member and member.id not in roster.by_id:
             self._dispatcher.dismiss(member)
         self._moving.pop(row.id).set_result(None)
+
+    def _time_away(self, row: Row[Any]) -> float:
+        """Its link may have died with another node. Time with no node to dial does not count."""
+        if row.online or row.last_seen is None:
+            return 0 if row.online else math.inf
+        return float(min(time.time() - row.last_seen, self._node.lease.good_for))
 
     # Going.
 
@@ -178,14 +190,16 @@ class Holding:
             await self._empty(lane)
         writer.write(statements.HAND_OVER_AGENT, {"where": agent_id, "holder": to})
         await writer.synced()
-        self._places[agent_id] = to
         self._moving.pop(agent_id).set_result(None)
 
     async def _empty(self, lane: Lane) -> None:
         """Leave each task as a restart would, or see it to its end."""
         leaving = []
         for run in [self._dispatcher.runs[task_id] for task_id in lane.task_ids]:
-            if run.is_tied:
+            if run.is_tied and run.line and run.line.inbox.end:
+                # Only its capability is left, which may be waiting for this very agent.
+                run.request_stop(TaskState.INTERRUPTED, _CANNOT_MOVE)
+            elif run.is_tied:
                 run.abandon(TaskState.INTERRUPTED, _CANNOT_MOVE)
             elif not run.concluding and (run.line or not run.stop):
                 leaving.append(self._dispatcher.let_go(run))
@@ -194,4 +208,4 @@ class Holding:
         await asyncio.gather(*leaving)
         while lane.task_ids or lane.lines:
             await asyncio.sleep(_POLL_SECONDS)
-        lane.called_away_at = None
+        lane.stop_clocks()

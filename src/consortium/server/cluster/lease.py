@@ -40,13 +40,18 @@ class Lease:
         self._seconds = seconds
         # Threads of its own, so that no amount of work holds up a beat.
         self._threads = ThreadPoolExecutor(2, "lease")
-        self._good_until = 0.0
+        self._good_since = self._good_until = 0.0
         self._watched: dict[int, tuple[int, float]] = {}
 
     @property
     def is_good(self) -> bool:
         """While it is, no other node can have fenced this one."""
         return time.monotonic() < self._good_until and not self.lost.is_set()
+
+    @property
+    def good_for(self) -> float:
+        """Seconds since the node joined, or got its database back."""
+        return time.monotonic() - self._good_since if self.is_good else 0
 
     async def take(self, name: str, api_address: str, admit: Callable[[Connection], None]) -> None:
         """Join the cluster, unless `admit` raises. One node joins at a time."""
@@ -65,7 +70,7 @@ class Lease:
             return node_id
 
         self.id = await self._transact(join)
-        self._good_until = started + self._seconds
+        self._renew(started)
         self._database.writer.serve_as(self.id, self.lost.set)
 
     async def keep(self) -> None:
@@ -86,7 +91,7 @@ class Lease:
             await asyncio.sleep(self._seconds / BEATS_IN_A_LEASE / 2)
             latest = self._good_until - self._seconds
             for node_id, (beat, since) in list(self._watched.items()):
-                if latest - since > self._seconds and self.is_good:
+                if (beat < 0 or latest - since > self._seconds) and self.is_good:
                     with suppress(UnreachableError):
                         if await self._transact(lambda c: _end_lease(c, node_id, beat)):  # noqa: B023
                             await self._fence(node_id)
@@ -127,6 +132,11 @@ class Lease:
             for node_id, beat in beats.items()
             if node_id != self.id
         }
+        self._renew(started)
+
+    def _renew(self, started: float) -> None:
+        if not self.is_good:
+            self._good_since = time.monotonic()
         self._good_until = started + self._seconds
 
     async def _fence(self, node_id: int) -> None:

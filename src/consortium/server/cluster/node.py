@@ -18,6 +18,8 @@ from consortium.server.cluster.lease import NO_DATABASE, Lease
 from consortium.server.cluster.peers import CHANGES, ENDS, Peers
 from consortium.server.cluster.routing import Router
 from consortium.server.cluster.shares import Shares
+from consortium.server.orphans import sweep_spill_files
+from consortium.server.retention import SWEEP_SECONDS
 from consortium.server.store import statements
 from consortium.server.store.writer import Statement
 from consortium.server.tasks.dispatcher import Dispatcher
@@ -53,6 +55,7 @@ class Node:
         self.router = Router(self)
         self.drain = Drain(self)
         self.leading = asyncio.Event()
+        self.keeping_uploads = asyncio.Event()
         self.woken = {CHANGES: asyncio.Event(), ENDS: asyncio.Event()}
         self.follower = Follower(self)
         self._ends_due = False
@@ -75,6 +78,7 @@ class Node:
             self.holding.take_up_wanted,
             self.peers.pulse,
             self.artifacts.recount,
+            self._sweep_spills,
         ):
             self.vital(work())
         await self.catch_up()
@@ -110,6 +114,12 @@ class Node:
 
         self.dispatcher.chore(guarded())
 
+    async def _sweep_spills(self) -> None:
+        """Retention runs on the leader alone, and cannot reach what a crash left on this disk."""
+        while True:
+            await sweep_spill_files(self.dispatcher)
+            await asyncio.sleep(SWEEP_SECONDS)
+
     def require_lease(self) -> None:
         """Without it, what this node knows may be stale, a revocation included."""
         if not self.lease.is_good:
@@ -121,6 +131,12 @@ class Node:
         if (oldest := min(self.follower.members, default=self.id)) == self.id:
             await self.leading.wait()
         return oldest
+
+    async def keeper_of_uploads(self) -> int:
+        """The leader too, but only once it has read the open ones back from the bucket."""
+        if (leader := await self.leader()) == self.id:
+            await self.keeping_uploads.wait()
+        return leader
 
     async def ask_leader(self, errand: errands.Errand[T]) -> T:
         self.require_lease()

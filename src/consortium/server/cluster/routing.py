@@ -33,6 +33,9 @@ _ABOUT_A_TASK = (
     calls.GetTask | calls.WaitTask | calls.WatchTask | calls.SendInput
     | calls.CancelTask | calls.ApproveTask | calls.DenyTask
 )  # fmt: skip
+_ABOUT_AN_UPLOAD = (
+    calls.CreateArtifact | calls.AppendArtifact | calls.FinishArtifact | calls.DeleteArtifact
+)
 # When one of these is answered, every node has the change in force.
 _ANNOUNCED = {
     calls.LabelAgent, calls.RevokeAgent, calls.RotateCa, calls.RetireCa,
@@ -45,7 +48,6 @@ _FOR_THE_LEADER = _ANNOUNCED | {
     calls.SubmitJob, calls.RetryJob, calls.WaitJob, calls.WatchJob, calls.ReadJobTasks,
     calls.ApproveJob, calls.ListJobs,
     calls.AddSchedule, calls.ListSchedules, calls.PauseSchedule, calls.RemoveSchedule,
-    calls.CreateArtifact, calls.AppendArtifact, calls.FinishArtifact,
     calls.CreateInvite, calls.RevokeInvite, calls.CreateSignInLink, calls.ReadAudit,
 }  # fmt: skip
 
@@ -113,8 +115,9 @@ class Router:
     async def place_of_task(self, task_id: str, *, even_if_ended: bool = False) -> int:
         """Any node can read a task that has ended, or say that there is none."""
         node = self._node
-        if task_id in node.dispatcher.runs:
-            return node.id
+        if run := node.dispatcher.runs.get(task_id):
+            # Not at once: it may be only half taken up.
+            return await node.holding.holder(run.lane.member.id)
         if (agent_id := self._agents_by_task.get(task_id)) is None:
             query = select(tasks.c.agent_id, tasks.c.finished_at).where(tasks.c.id == task_id)
             rows = await self._resources.database.rows(query)
@@ -138,7 +141,12 @@ class Router:
         return decoder_for(type(call)).decode(await self._node.peers.ask(place, relay))
 
     async def _here(self, who: Caller | Session, call: calls.Call[Any], depth: int) -> Any:
-        result = await self.execute(who, call, depth)
+        try:
+            result = await self.execute(who, call, depth)
+        except NotFoundError:
+            if call.removes:  # To a caller who repeats it, this says that it is done.
+                await self._node.announce()
+            raise
         if isinstance(call, _ABOUT_A_TASK | calls.Submit):
             await self._node.artifacts.until_listed()
         elif type(call) in _ANNOUNCED:
@@ -158,6 +166,8 @@ class Router:
             return node.named(call.name)
         if isinstance(call, calls.DeleteArtifact) and (task_id := await self._still_writing(call)):
             return await self.place_of_task(task_id)
+        if isinstance(call, _ABOUT_AN_UPLOAD):
+            return await node.keeper_of_uploads()
         return await node.leader() if type(call) in _FOR_THE_LEADER else node.id
 
     async def _still_writing(self, call: calls.DeleteArtifact) -> str | None:

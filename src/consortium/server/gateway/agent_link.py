@@ -138,8 +138,10 @@ class AgentLink(MessageSocket):
         node, lane = self._dispatcher.resources.node, self._lane
         try:
             while self.transport:
-                if node:
-                    await node.holding.acquire(lane, hello.instance, self.peer)
+                # A dial that was given up must not take the agent from where it has gone since.
+                held = node is None or await node.holding.acquire(lane, hello.instance, self.peer)
+                if not (held and self.transport):
+                    continue
                 await make_way(self._roster, lane, hello.instance, self.peer)
                 if self.transport and (node is None or lane.member.id in node.holding.held):
                     return self._take_over(hello, report)

@@ -115,11 +115,9 @@ class Lane:
 
     def connect(self, link: MessageSocket, hello: Hello) -> list[OpenTask]:
         """Bring every line into step with the agent. Returns the tasks that only the agent has."""
-        self.link, self.called_away_at = link, None
+        self.link = link
         self._homecoming.arrive(self.member)
-        if self._absence:
-            self._absence.cancel()
-            self._absence = None
+        self.stop_clocks()
         if hello.mark > self.member.last_launch:
             self.member.last_launch = hello.mark
             # Stored after the ends below, or a crash between the two would run those tasks again.
@@ -135,6 +133,12 @@ class Lane:
                 self._reconcile(line, task, link, hello)
         self.set_accepting(hello.status.accepting)
         return list(theirs.values())
+
+    def stop_clocks(self) -> None:
+        """The agent is back, or has gone to another node."""
+        if self._absence:
+            self._absence.cancel()
+        self._absence = self.called_away_at = None
 
     def disconnect(self) -> None:
         self.link = None

@@ -51,6 +51,12 @@ async def _recover(dispatcher: Dispatcher, task: StoredTask, row: Row[Any], even
         return resources.sealer.open(heading.id, stored) if sealed else stored
 
     obstacle: str | None = None
+    if heading.state is TaskState.RUNNING:
+        # Before there is a run: one with no line yet would be taken for one that has not started.
+        try:
+            await resources.spills.fetch(heading.id)
+        except ConsortiumError as error:
+            obstacle = str(error).rstrip(".")
     offering, arguments = Offering(_Missing, ""), b""
     try:
         arguments = unseal(row.sealed_arguments) if sealed else task.request.arguments
@@ -83,7 +89,6 @@ async def _recover(dispatcher: Dispatcher, task: StoredTask, row: Row[Any], even
         checkpoint = msgspec.msgpack.decode(unseal(row.checkpoint), type=Checkpoint)
     if obstacle is None and not offering.cls.resumable:
         obstacle = f"{offering.name} is not resumable"
-    await resources.spills.fetch(heading.id)
     line = run.open_line(row.number)
     line.restore(checkpoint.read, checkpoint.sent)
     try:
