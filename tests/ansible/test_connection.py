@@ -7,6 +7,7 @@ import pytest
 
 from tests.ansible.playing import Project, files_holding, finish
 from tests.processes import wait_until
+from tests.proxy import Proxy
 
 # It notes its process id, and then outlasts the test.
 LINGER = "echo $$ > {0}/pid.part && mv {0}/pid.part {0}/pid && exec sleep 300"
@@ -132,6 +133,16 @@ def test_the_inventorys_profile_is_the_connections(shared):
     project.play("- {raw: 'true', no_log: true}")
     task = last_task(shared)
     assert (task.submitted_by, task.artifacts) == ("ann", [])
+
+
+def test_a_whole_play_shares_one_connection_which_ends_with_it(shared):
+    project = Project(shared, "profile: proxied.toml")
+    with Proxy(shared.api_address) as proxy:
+        profile = shared.profile.read_text().replace(shared.api_address, proxy.address)
+        (project.folder / "proxied.toml").write_text(profile)
+        project.play("[{raw: 'true'}, {raw: 'true'}, {raw: 'true'}]", "web1,web2")
+        assert proxy.accepted == 2  # The other listed the agents.
+        wait_until(lambda: not proxy.connections)
 
 
 def test_a_denial_says_what_the_policy_lacks(shared):

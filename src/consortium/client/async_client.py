@@ -28,9 +28,15 @@ class AsyncClient(Schedules, Administration):
     the server refuses raises a `ConsortiumError`.
     """
 
-    def __init__(self, profile: Profile, *, reconnect_for: float = RECONNECT_SECONDS) -> None:
+    def __init__(
+        self,
+        profile: Profile,
+        *,
+        reconnect_for: float = RECONNECT_SECONDS,
+        connection: Connection | None = None,
+    ) -> None:
         self.profile = profile
-        self._connection = Connection(profile, reconnect_for)
+        self._connection = connection or Connection(profile, reconnect_for)
         self._call = self._connection.call
         self._keys = IdSource()
 

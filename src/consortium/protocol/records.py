@@ -132,6 +132,10 @@ class Update(Struct):
     cursor: Cursor
     task: Task | None
     """Set in the last update: the task has ended and all its output has been given."""
+
+    @property
+    def progress(self) -> Progress | None:
+        return self.cursor.progress
     written: dict[str, int] = {}
     """The size of each stream of output so far."""
 

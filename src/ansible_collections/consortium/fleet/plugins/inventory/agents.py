@@ -15,6 +15,7 @@ from ansible.plugins.inventory import BaseInventoryPlugin, Constructable
 from ansible.plugins.loader import connection_loader
 from ansible.utils.unsafe_proxy import wrap_var
 
+from ansible_collections.consortium.fleet.plugins.plugin_utils.master import start_master
 from consortium.client import Agent, Client, ConsortiumError
 
 DOCUMENTATION = """
@@ -91,6 +92,7 @@ class InventoryModule(BaseInventoryPlugin, Constructable):  # type: ignore[misc]
         connection_loader.get(CONNECTION, class_only=True)
         # Else a full garbage collection that falls due is repeated, over all this, in each worker.
         gc.freeze()
+        start_master()
 
     def _list_agents(self, profile: str | None) -> list[Agent]:
         target = self.get_option("target")

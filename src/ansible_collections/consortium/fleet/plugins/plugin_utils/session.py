@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ansible_collections.consortium.fleet.plugins.plugin_utils.command import Command
-from consortium.client import AsyncClient
+from ansible_collections.consortium.fleet.plugins.plugin_utils.master import client_for
+from consortium.client import Profile
 
 # Ansible stops a worker with the first three, and ends a task's `timeout` with the alarm.
 _STOP_SIGNALS = [signal.Signals[name] for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGALRM")]
@@ -15,7 +16,7 @@ _STOP_SIGNALS = [signal.Signals[name] for name in ("SIGINT", "SIGTERM", "SIGHUP"
 class Session:
     def __init__(self, profile: str | None, reconnect_for: float) -> None:
         self._reconnect_for = reconnect_for
-        self._client = AsyncClient.from_profile(profile, reconnect_for=reconnect_for)
+        self._client = client_for(Profile.load(profile), reconnect_for)
         self._runner = asyncio.Runner()
 
     def run(self, command: Command) -> tuple[int, bytes]:
