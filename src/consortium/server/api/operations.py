@@ -3,7 +3,6 @@
 REST and the SDK's socket both come through `perform`. A call that is not in the table is refused.
 """
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from enum import Enum
 from functools import partial
@@ -33,6 +32,7 @@ from consortium.server.tasks.counts import count_tasks
 from consortium.server.tasks.permissions import require_right
 from consortium.server.tasks.resources import Resources
 from consortium.server.tasks.service import Tasks
+from consortium.support.futures import see_through
 
 MAX_ERROR = 4000
 """Characters of a refusal, which may quote what the caller sent."""
@@ -187,7 +187,7 @@ class Api:
         if depth and isinstance(call, calls.Submit) and isinstance(who, Caller):
             return cast(Awaitable[T], self._tasks.submit(who, call, depth))
         work = self.table[kind := type(call)][1](who, call)
-        return asyncio.shield(work) if kind in self._seen_through else work
+        return see_through(work) if kind in self._seen_through else work
 
     def require_service(self) -> None:
         if self._resources.node:

@@ -8,6 +8,7 @@ from consortium.errors import ConflictError
 from consortium.protocol import records
 from consortium.server.access import audit
 from consortium.server.store import statements
+from consortium.support.futures import see_through
 
 if TYPE_CHECKING:
     from consortium.server.cluster.node import Node
@@ -36,7 +37,7 @@ class Drain:
         """Begin, and wait up to `timeout` for the last link to go."""
         node = self._node
         if not self._begun:
-            await asyncio.shield(self._begin(actor))
+            await see_through(self._begin(actor))
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while any(lane.link or lane.is_tied for lane in self._lanes.values()):

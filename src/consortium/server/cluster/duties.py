@@ -22,6 +22,7 @@ from consortium.server.jobs.service import Jobs
 from consortium.server.reloading import reload_here
 from consortium.server.retention import InUse
 from consortium.server.store import statements
+from consortium.support.futures import see_through
 
 ORPHAN_SECONDS = 2.0
 _UPLOADS_RETRY_SECONDS = 10.0
@@ -56,7 +57,7 @@ class Duties:
             return await work(errand)
         await self._node.router.require_here(self._node.leader)
         # What is stored must also be put in force, even if the asker leaves.
-        result = await asyncio.shield(self._of_the_leader[type(errand)](errand))
+        result = await see_through(self._of_the_leader[type(errand)](errand))
         await self._node.announce()
         return result
 

@@ -23,7 +23,7 @@ from consortium.server.tasks.run import TaskRun
 from consortium.server.tasks.service import Tasks
 from consortium.server.tasks.stored import pack
 from consortium.server.tasks.submission import queue_is_full
-from consortium.support.futures import settle
+from consortium.support.futures import see_through, settle
 
 
 class Admission:
@@ -52,7 +52,7 @@ class Admission:
                 return earlier or await self._accept(caller, call, retry_of, gone)
 
         # It goes on if its caller leaves, whose next try then finds it by the key.
-        return await asyncio.shield(in_turn())
+        return await see_through(in_turn())
 
     async def _earlier(self, caller: Caller, call: SubmitJob) -> str | None:
         jobs = schema.jobs

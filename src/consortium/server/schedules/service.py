@@ -23,6 +23,7 @@ from consortium.server.schedules.timetable import Timetable
 from consortium.server.store import schema, statements
 from consortium.server.tasks import permissions
 from consortium.server.tasks.service import Tasks
+from consortium.support.futures import see_through
 
 MAX_SCHEDULES = 1000
 """For each user."""
@@ -84,7 +85,7 @@ class Schedules:
                 return record
 
         # It goes on if its caller leaves, so that what is stored is also what fires.
-        return await asyncio.shield(store())
+        return await see_through(store())
 
     async def select(self, caller: Caller, call: calls.ListSchedules) -> list[Schedule]:
         role = caller.role
