@@ -5,6 +5,7 @@ usage: python3 scripts/dev.py COMMAND [ARGUMENT ...]
   demo    run real tasks on a throwaway server and agent
   test    run the tests on all cores; arguments go to pytest
   lint    check style, types and the direction of imports
+  docs    rewrite docs/reference from the declarations
   bench   measure against Salt and OpenSSH; see `bench --help`
   fleet   measure one server under many agents; see `fleet --help`
   history measure queries on a million stored tasks; see `history --help`
@@ -120,6 +121,13 @@ def lint(arguments):
     return "Failed: " + "; ".join(failed) if failed else 0
 
 
+def docs(arguments):
+    if arguments:
+        sys.exit("docs takes no arguments.")
+    set_up(PRODUCT)
+    return run(PYTHON, "-m", "scripts.reference")
+
+
 def bench(arguments):
     set_up(EVERYTHING)
     return run(PYTHON, "-m", "benchmarks", *arguments)
@@ -162,16 +170,16 @@ def lock(arguments):
     )
 
 
+COMMANDS = (demo, test, lint, docs, bench, fleet, history, soak, cluster, bench_cluster, lock)
+
+
 def main(arguments):
     if sys.version_info < OLDEST_PYTHON:
         return (
             "Consortium needs Python 3.11 or newer, and this is " + sys.version.split()[0] + ". "
             "Run the command again with a newer one, such as python3.11."
         )
-    commands = {
-        command.__name__.replace("_", "-"): command
-        for command in (demo, test, lint, bench, fleet, history, soak, cluster, bench_cluster, lock)
-    }
+    commands = {command.__name__.replace("_", "-"): command for command in COMMANDS}
     if not arguments or arguments[0] not in commands:
         print(__doc__, end="")
         return 0 if arguments in (["-h"], ["--help"]) else 2

@@ -29,18 +29,29 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     running_per_agent: Annotated[int, count(2048)] = 256
     """Further tasks wait in the agent's queue."""
     queued_per_agent: Annotated[int, count(1_000_000)] = 10_000
+    """Past it a submission is refused, for all its targets."""
     events_per_task: Annotated[int, count(500_000)] = 100_000
+    """The next event raises `LimitError` in the capability."""
     event_bytes_per_task: Annotated[int, size(KIB, 32 * MIB)] = 16 * MIB
-    """A task and all its events must fit in one reply to the SDK."""
+    """The same for their size. A task and all its events must fit in one reply to the SDK."""
     artifacts_per_task: Annotated[int, count(10_000)] = 1000
+    """The next artifact raises `LimitError`."""
     spill_per_task: Annotated[int, size(KIB)] = 1 * GIB
+    """A resumable capability that reads this much with no checkpoint ends errored.
+
+    Any other drops its older spill.
+    """
     artifact_space: Annotated[int, size(KIB)] = 100 * GIB
+    """Past it, writes to artifacts raise `LimitError`."""
     disk_reserve: Annotated[int, size()] = 64 * MIB
-    """With less free, new tasks and artifact writes are refused, so that results still fit."""
+    """With less free, new tasks and artifact writes are refused, so that results still fit.
+
+    At most a quarter of the disk counts.
+    """
     drop_grace: Annotated[float, duration(0, DAY)] = 10
     """How long after an agent's link drops a new task still waits for it."""
     restart_grace: Annotated[float, duration(0, DAY)] = 20
-    """The same after a server restart, for the agents that were online before it."""
+    """The same after a server restart, counted from the latest agent to return."""
     stop_confirmation: Annotated[float, duration(0.1, DAY)] = 30
     """A cancel or timeout that the agent has not confirmed by then ends the task interrupted."""
     absence: Annotated[float, duration(0.1)] = 3600
@@ -50,8 +61,14 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     approval_wait: Annotated[float, duration(0.1)] = DAY
     """A task that nobody has approved by then expires."""
     heartbeat: Annotated[float, duration(0.1, 3600)] = HEARTBEAT_SECONDS
+    """An idle link is pinged this often, and dropped if it does not answer.
+
+    Agents take it up if it is shorter than their own. In a cluster it is at most 0.4 of `lease`.
+    """
     lease: Annotated[float, duration(1, 3600)] = 6
     """In a cluster, how long a node may be silent before the others fence it off."""
+    return_wait: Annotated[float, duration(0, DAY)] = 30
+    """In a cluster, how long an agent is sent back to the node of a task that is not resumable."""
     blocked_loop: Annotated[float, duration(0.01, 3600)] = 1
     """A capability that holds the event loop this long is named in the log."""
 
@@ -60,17 +77,25 @@ class Certificates(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     agent_lifetime: Annotated[float, duration(2, needs_unit=True)] = 60 * DAY
     """A host can be off for three quarters of this, and still connect."""
     server_lifetime: Annotated[float, duration(2, needs_unit=True)] = 30 * DAY
+    """The server's own certificate is renewed after a quarter of this, with no restart."""
 
 
 class Retention(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """How long, and how much of, finished work is kept."""
 
     task_age: Annotated[float, duration(3600, needs_unit=True)] = 90 * DAY
+    """Tasks that ended this long ago are removed, with their events."""
     task_size: Annotated[int, size(MIB, needs_unit=True)] = 10 * GIB
+    """Finished tasks are removed while all tasks and events together take more."""
     artifact_age: Annotated[float, duration(3600, needs_unit=True)] = 90 * DAY
+    """Artifacts whose task ended, or that were uploaded, this long ago are removed."""
     audit_age: Annotated[float, duration(DAY, needs_unit=True)] = 400 * DAY
+    """Records of the audit log are removed at this age."""
     artifact_size: Annotated[int | None, size(MIB, needs_unit=True)] = None
-    """By default nine tenths of `artifact_space`, so that old artifacts make room for new."""
+    """Artifacts are removed while together they take more.
+
+    By default nine tenths of `artifact_space`, so that old artifacts make room for new.
+    """
 
 
 @dataclass(frozen=True)

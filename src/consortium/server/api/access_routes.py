@@ -66,7 +66,7 @@ async def set_password(request: Http, name: FromPath[str], data: JSONBody[Passwo
 
 @post("/sign-in-links")
 async def create_sign_in_link(request: Http) -> access.SignInLink:
-    """A link that signs one browser in to the console as the caller."""
+    """A link that signs one browser in to the console as the caller. Its `url` is relative."""
     return await perform(request, calls.CreateSignInLink)
 
 

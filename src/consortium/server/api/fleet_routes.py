@@ -37,6 +37,7 @@ async def list_agents(
 
 @get("/agent-counts")
 async def count_agents(request: Http, target: FromQuery[str | None] = None) -> records.AgentCount:
+    """How many are online, and how many offline."""
     return await perform(request, calls.CountAgents, target=target)
 
 
@@ -114,6 +115,7 @@ async def drain_node(
 
 @get("/capabilities")
 async def list_capabilities(request: Http) -> list[records.Capability]:
+    """Their declarations, with the JSON Schema of their arguments."""
     return await perform(request, calls.ListCapabilities)
 
 

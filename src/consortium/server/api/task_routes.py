@@ -55,7 +55,10 @@ async def list_tasks(
 async def count_tasks(
     request: Http, period: FromQuery[int] = 3600, periods: FromQuery[int] = 24
 ) -> list[records.TaskCount]:
-    """How many tasks were submitted in each of the last periods of `period` seconds, by state."""
+    """How many tasks were submitted in each of the last periods of `period` seconds, by state.
+
+    It takes a role that reads every task.
+    """
     return await perform(request, calls.CountTasks, period=period, periods=periods)
 
 
