@@ -1,8 +1,4 @@
 import inspect
-import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -11,8 +7,6 @@ from consortium.client import AsyncClient, Client, Profile
 from consortium.errors import AuthenticationError, ConsortiumError, NotFoundError, UnreachableError
 from consortium.server.access.authority import Authority
 from consortium.server.settings import Certificates
-
-MANUAL = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
 
 
 @pytest.fixture(scope="module")
@@ -69,13 +63,3 @@ def test_a_refused_call_leaves_the_client_usable(profile):
         assert client.run("web1", "ping").state == "succeeded"
     with pytest.raises(RuntimeError, match="closed"):
         client.server_info()
-
-
-@pytest.mark.parametrize("block", range(MANUAL.count("```text")))
-def test_the_manuals_examples_print_what_it_says(profile, module_fleet, block):
-    pattern = r"```(python|sh)\n((?:(?!```).)*)```\n\n```text\n(.*?)```"
-    language, code, printed = re.findall(pattern, MANUAL, re.DOTALL)[block]
-    env = {**module_fleet.env, "URL": profile.url, "CA": profile.ca, "TOKEN": profile.token}
-    command = [sys.executable if language == "python" else "sh", "-c", code]
-    done = subprocess.run(command, env={**env, "no_proxy": "*"}, capture_output=True, text=True)
-    assert done.stdout == printed, done.stderr

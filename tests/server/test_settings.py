@@ -1,13 +1,13 @@
 import re
-from pathlib import Path
 from typing import get_type_hints
 
 import pytest
 
 from consortium.errors import ConsortiumError
 from consortium.server.settings import Configuration, read_configuration
+from tests.manual.pages import PAGES, blocks
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "server.md").read_text()
+REFERENCE = PAGES["docs/reference/settings.md"]
 
 
 @pytest.fixture
@@ -61,16 +61,16 @@ def test_a_dangling_link_is_not_taken_for_no_file(tmp_path):
         read_configuration(tmp_path)
 
 
-@pytest.mark.parametrize("table", ["limits", "retention"])
+@pytest.mark.parametrize("table", ["limits", "retention", "certificates"])
 def test_every_value_has_bounds_and_the_default_that_the_manual_states(read, table):
     kind = get_type_hints(Configuration)[table]
     for key, hint in get_type_hints(kind, include_extras=True).items():
         assert hint.__metadata__[0].most > hint.__metadata__[0].least
         if getattr(kind(), key) is not None:
-            stated = re.search(rf"^\| `{key}` \| `(.+?)` \|", MANUAL, re.MULTILINE)
+            stated = re.search(rf"^\| `{key}` \| `(.+?)` \|", REFERENCE, re.MULTILINE)
             assert stated, key
             assert read(f"{table}.{key} = {stated[1]}") == Configuration()
 
 
 def test_the_manuals_example(read):
-    assert read(re.search(r"```toml\n(.*?)```", MANUAL, re.DOTALL)[1]).retention.task_age == 2592000
+    assert read(blocks("docs/server.md", "toml")[0]).retention.task_age == 2592000
