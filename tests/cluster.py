@@ -74,7 +74,7 @@ class Cluster(Fleet):
             for each in self.nodes:
                 node.args += ["--advertise", each.advertised]
             if node is self.server:
-                node.start()
+                node.start(wait=not (node.folder / "keys").exists())
             else:
                 shutil.copytree(self.server.folder / "keys", node.folder / "keys")
                 node.folder.chmod(0o700)
@@ -123,6 +123,7 @@ class Cluster(Fleet):
 
     def _new_node(self, name, args, limits, proxied):
         urls = {"database": self.database_url, "bus": self.bus_url}
+        urls = {side: url for side, url in urls.items() if url}
         addresses = {side: urlsplit(url).netloc.rpartition("@")[2] for side, url in urls.items()}
         addresses |= {side: self.free_address() for side in _OWN_SIDES}
         proxies = {side: self._cleanup.enter_context(Proxy(addresses[side])) for side in proxied}

@@ -213,9 +213,18 @@ def test_a_schedule_that_is_due_fires_once(cluster, postgres):
     due = Progress(time.time() - 366 * 86400)
     change = f"UPDATE schedules SET progress = '\\x{pack(due).hex()}' RETURNING 1"
     postgres.query(change, cluster.database_url)
-    for _ in range(2):  # Each new leader reads the schedules.
-        cluster.leader().stop()
-        wait_until(lambda: client.list_schedules()[0].last)
+    # The firing meets a database that can be read and not written, as at the end of an outage.
+    refusing = """
+        CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$
+        BEGIN RAISE 'read only' USING ERRCODE = '25006'; END $$;
+        CREATE TRIGGER refuse BEFORE INSERT ON jobs EXECUTE FUNCTION refuse()"""
+    postgres.query(refusing, cluster.database_url)
+    cluster.leader().stop()  # Each new leader reads the schedules.
+    wait_until(lambda: any("New work is refused" in node.log() for node in nodes))
+    postgres.query("DROP TRIGGER refuse ON jobs", cluster.database_url)
+    assert wait_until(lambda: client.list_schedules()[0].last).outcome == "started"
+    cluster.leader().stop()
+    assert client.list_schedules()[0].last.outcome == "started"
     assert len(client.list_jobs()) == 1
 
 

@@ -72,6 +72,21 @@ async def calendar():
         yield calendar
 
 
+async def test_time_spent_waiting_for_the_database_counts_as_lateness(calendar, monkeypatch):
+    await calendar.add(catch_up=60)
+    schedules, database = calendar.server.schedules, calendar.server.resources.database
+    rows, hours = database.rows, [0.5]
+
+    async def slow_rows(query):
+        hours.append(0.9)
+        return await rows(query)
+
+    monkeypatch.setattr(database, "rows", slow_rows)
+    schedules.clock = lambda: START + hours[-1] * HOUR
+    await schedules.fire_due()
+    assert (await calendar.go_to(0.9)).outcome == "missed"
+
+
 async def test_once_for_each_time_through_crashes_and_clock_steps(calendar):
     await calendar.add()
     assert await calendar.go_to(0.49) is None

@@ -31,8 +31,6 @@ from consortium.support.signals import Signal
 if TYPE_CHECKING:
     from consortium.server.cluster.node import Node
 
-TIED_SECONDS = 30.0
-"""How long an agent is sent back to a node on which it has a task that cannot move."""
 _AT_ONCE = 500
 _POLL_SECONDS = 0.01
 _CANNOT_MOVE = "The agent moved to another node while the task ran, and it is not resumable."
@@ -176,7 +174,8 @@ class Holding:
             await make_way(self._resources.roster, lane, errand.instance, errand.address)
             self.require(agent_id)
             lane.called_away_at = lane.called_away_at or time.monotonic()
-            if lane.is_tied and time.monotonic() < lane.called_away_at + TIED_SECONDS:
+            patience = self._resources.limits.return_wait
+            if lane.is_tied and time.monotonic() < lane.called_away_at + patience:
                 raise UnavailableError(f"It has a task that runs on the node {self._node.name}.")
         del self.held[agent_id]
         self._moving[agent_id] = gone = asyncio.get_running_loop().create_future()

@@ -1,5 +1,8 @@
 """Capabilities for the cluster's tests."""
 
+from contextlib import suppress
+
+from consortium.errors import TaskStreamClosedError
 from consortium.framework.agents import BaseAgentCapability, Success
 from consortium.framework.options import SingleValueOption
 
@@ -43,3 +46,20 @@ class Delegate(BaseAgentCapability):
         given = self.task.arguments
         child = await self.services.tasks.run(given["to"], "exec", {"command": given["command"]})
         return Success(data={"state": child.state.value, "stdout": child.data["stdout"]})
+
+
+class Conductor(BaseAgentCapability):
+    """Goes on after its handler has ended, with a task on its own agent. It is not resumable."""
+
+    name = "conductor"
+    options = [SingleValueOption(name="command")]
+
+    async def on_launch(self, message):
+        message.command, message.arguments = "ping", {}
+        return message
+
+    async def on_execute(self):
+        with suppress(TaskStreamClosedError):
+            while True:
+                await self.recv_from_agent()
+        await self.services.tasks.run(self.agent.name, "exec", self.task.arguments)
