@@ -22,7 +22,7 @@ from consortium.server.cluster import errands
 from consortium.server.gateway.agent_link import make_way
 from consortium.server.moved import MovedError
 from consortium.server.store import statements
-from consortium.server.store.schema import agents, jobs, tasks
+from consortium.server.store.schema import agents, tasks
 from consortium.server.tasks.lane import Lane
 from consortium.server.tasks.recovery import Unfinished, recover
 from consortium.server.tasks.stored import read_tasks
@@ -135,9 +135,7 @@ class Holding:
         rows = connection.execute(select(agents).where(agents.c.id.in_(ids))).all()
         ours = [row.id for row in rows if row.node == self._node.id]
         found = read_tasks(connection, tasks.c.agent_id.in_(ours) & tasks.c.finished_at.is_(None))
-        job_ids = {row.job_id for _, row in found if row.job_id}
-        query = select(jobs).where(jobs.c.id.in_(job_ids))
-        return rows, found, connection.execute(query).all() if job_ids else []
+        return rows, found, self._node.shares.read_unknown(connection, found)
 
     async def _take_up(self, row: Row[Any], unfinished: list[Unfinished]) -> None:
         roster, limits = self._resources.roster, self._resources.limits

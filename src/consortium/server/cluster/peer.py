@@ -83,8 +83,8 @@ class Office(Protocol):
     @property
     def bus_is_up(self) -> bool: ...
     def post(self, peer: "Peer", frame: bytes, *, by_bus: bool) -> None: ...
-    def on_wake(self, topic: str) -> None: ...
 
+    on_wake: Callable[[str], None]
     serve: Callable[[Errand[Any]], Awaitable[Any]]
 
 

@@ -36,7 +36,7 @@ class Peers:
         self._node_id = node_id
         self._resources = resources
         self._database = resources.database
-        self._on_wake = on_wake
+        self.on_wake = on_wake
         self._peers: dict[int, Peer] = {}
         self._posted = Signal()
         self._closed = False
@@ -86,10 +86,7 @@ class Peers:
             if only in (None, peer.id):
                 peer.wake(topic)
         if only in (None, self._node_id):
-            self._on_wake(topic)
-
-    def on_wake(self, topic: str) -> None:
-        self._on_wake(topic)
+            self.on_wake(topic)
 
     def post(self, peer: Peer, frame: bytes, *, by_bus: bool) -> None:
         if not by_bus:

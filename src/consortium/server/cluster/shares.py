@@ -28,6 +28,13 @@ class Shares:
         self._node = node
         self._picked_up: set[str] = set()
 
+    def read_unknown(
+        self, connection: Connection, found: Sequence[Unfinished]
+    ) -> Sequence[Row[Any]]:
+        """For `learn`. A job's row names all its agents, too many to read again for each."""
+        ids = {row.job_id for _, row in found if row.job_id and row.job_id not in self.all}
+        return connection.execute(select(jobs).where(jobs.c.id.in_(ids))).all() if ids else []
+
     def learn(self, job_rows: Iterable[Row[Any]]) -> None:
         for row in job_rows:
             if row.id not in self.all:
@@ -64,8 +71,7 @@ class Shares:
             )
             wanted = tasks.c.job_id.in_(job_ids) & tasks.c.finished_at.is_(None) & ours.exists()
             found = read_tasks(connection, wanted, bare=True)
-            query = select(jobs).where(jobs.c.id.in_({row.job_id for _, row in found}))
-            return found, connection.execute(query).all() if found else []
+            return found, self.read_unknown(connection, found)
 
         found, job_rows = await node.resources.database.read(read)
         self.learn(job_rows)

@@ -3,9 +3,8 @@
 import asyncio
 from contextlib import suppress
 from itertools import islice
-from typing import Any
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, select
 
 from consortium.errors import ConflictError, NotFoundError, PermissionDeniedError
 from consortium.protocol import calls, records
@@ -182,19 +181,22 @@ class Jobs:
                 query = query.where(jobs[name] == wanted)
         if call.before is not None:
             query = query.where(jobs.id < call.before)
-        live = {job_id: await _summary(job) for job_id, job in list(self.live.items())}
+        # In a cluster each of these is a query, so they are made only where they are needed.
+        live: dict[str, JobSummary] = {}
         if call.state in _UNFINISHED:
+            live = {job_id: await _summary(job) for job_id, job in list(self.live.items())}
             query = query.where(jobs.id.in_([k for k, v in live.items() if v.state is call.state]))
         elif call.state:
             query = query.where(jobs.state == call.state, jobs.finished_at.is_not(None))
         if not (caller.role.has_any(Action.READ) or caller.role.has_any(Action.APPROVE)):
             query, everything = query.where(jobs.submitted_by == caller.name), True
 
-        def summary(row: Row[*tuple[Any, ...]]) -> JobSummary:
-            unfinished = row.finished_at is None and live.get(row.id)
-            return unfinished or stored.heading_of(row).summary()
+        async def summary(heading: JobHeading) -> JobSummary:
+            if heading.finished_at is None and (job := self.live.get(heading.id)):
+                return live.get(heading.id) or await _summary(job)
+            return heading.summary()
 
-        def read(connection: Connection) -> list[JobSummary]:
+        def read(connection: Connection) -> list[JobHeading]:
             likely = query
             if not everything:
                 likely = query.add_columns(jobs.plan)
@@ -205,9 +207,9 @@ class Jobs:
                     for row in rows
                     if everything or self._may_read(caller, stored.job_of(row), or_approvable=True)
                 )
-                return [summary(row) for row in islice(visible, call.limit)]
+                return [stored.heading_of(row) for row in islice(visible, call.limit)]
 
-        return await self._database.read(read)
+        return [await summary(heading) for heading in await self._database.read(read)]
 
     async def _tasks_after(self, job: JobRun | StoredJob, after: str) -> list[records.Task]:
         page = await self._database.read(
