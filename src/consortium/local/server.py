@@ -24,6 +24,7 @@ from consortium.server.logs import set_up_server_log
 from consortium.server.settings import CONFIGURATION_FILE, ServerSettings, read_configuration
 from consortium.support import eventloop
 from consortium.support.command_line import FOLDER
+from consortium.support.futures import abandon
 from consortium.support.system.open_files import raise_descriptor_limit
 
 if TYPE_CHECKING:
@@ -126,8 +127,10 @@ async def _keep_serving(
     # Imported after the signal handlers are in place, since it is most of the start-up.
     from consortium.server.app import Server
 
-    was_up = False
+    was_up, ours = False, asyncio.all_tasks()
     while True:
+        # What a fenced node left running, such as a capability's own tasks, must not go on.
+        abandon(*eventloop.tasks_since(ours))
         try:
             async with Server(settings) as server:
                 if not was_up:

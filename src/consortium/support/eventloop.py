@@ -28,6 +28,12 @@ def run(main: Coroutine[Any, Any, T]) -> T:
         return task.result()
 
 
+def tasks_since(before: set[asyncio.Task[Any]]) -> list[asyncio.Task[Any]]:
+    """Those that the program has started. `run` makes one of its own after each `sys.exit()`."""
+    new, own = asyncio.all_tasks() - before, _outcome_of.__code__
+    return [task for task in new if getattr(task.get_coro(), "cr_code", None) is not own]
+
+
 async def _outcome_of(task: asyncio.Task[T]) -> T:
     return await task
 

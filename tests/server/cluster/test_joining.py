@@ -4,7 +4,7 @@ from consortium.server.access.authority import Authority
 from consortium.server.access.sealing import Sealer
 from consortium.server.settings import Certificates
 from tests.processes import wait_until
-from tests.server.cluster.scenes import QUICK, assert_clean_logs, verified_audit
+from tests.server.cluster.scenes import OWN, QUICK, assert_clean_logs, verified_audit
 from tests.stage import ended
 
 
@@ -29,6 +29,19 @@ def test_first_nodes_start_at_once_and_again_after_all_were_killed(cluster):
     ended(leader.client().run("web1", "ping", queue_for=30))
     wait_until(lambda: not spill.exists())
     verified_audit(other.client())
+    assert_clean_logs(cluster)
+
+
+def test_a_fenced_node_ends_what_it_left_running_before_it_joins_again(cluster, postgres):
+    (node,) = cluster.start_nodes(1, *OWN, limits=QUICK)
+    cluster.add_agent("web1")
+    stopped = cluster.folder / "stopped"
+    ended(node.client().run("web1", "careless", {"file": str(stopped)}))
+    assert not stopped.exists()
+    postgres.query("DELETE FROM leases", cluster.database_url)
+    wait_until(stopped.exists)
+    node.wait_ready()
+    ended(node.client().run("web1", "ping"))
     assert_clean_logs(cluster)
 
 

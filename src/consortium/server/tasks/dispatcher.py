@@ -101,6 +101,8 @@ class Dispatcher:
 
     async def suspend(self) -> None:
         coroutines = [coroutine for run in self.runs.values() if (coroutine := run.suspend())]
+        for lane in self.lanes.values():
+            lane.stop_clocks()
         for chore in self._chores:
             chore.cancel()
         if pending := [*coroutines, *self._chores]:

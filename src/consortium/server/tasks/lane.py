@@ -135,7 +135,7 @@ class Lane:
         return list(theirs.values())
 
     def stop_clocks(self) -> None:
-        """The agent is back, or has gone to another node."""
+        """The agent is back, or is no longer this server's to wait for."""
         if self._absence:
             self._absence.cancel()
         self._absence = self.called_away_at = None

@@ -1,6 +1,9 @@
 """Capabilities for the cluster's tests."""
 
+import asyncio
+import sys
 from contextlib import suppress
+from pathlib import Path
 
 from consortium.errors import TaskStreamClosedError
 from consortium.framework.agents import BaseAgentCapability, Success
@@ -63,3 +66,19 @@ class Conductor(BaseAgentCapability):
             while True:
                 await self.recv_from_agent()
         await self.services.tasks.run(self.agent.name, "exec", self.task.arguments)
+
+
+class Careless(BaseAgentCapability):
+    """Calls `sys.exit`, and leaves a task running, which makes a file when it is stopped."""
+
+    name = "careless"
+    options = [SingleValueOption(name="file")]
+    strays = set()
+
+    async def on_launch(self, message):
+        stray = asyncio.create_task(asyncio.Event().wait())
+        stray.add_done_callback(lambda _, file=message.arguments["file"]: Path(file).touch())
+        self.strays.add(stray)
+        asyncio.get_running_loop().call_soon(sys.exit)
+        message.command, message.arguments = "ping", {}
+        return message
