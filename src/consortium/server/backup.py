@@ -25,8 +25,9 @@ from consortium.server.artifacts.store import (
 from consortium.server.settings import CONFIGURATION_FILE, KEYS_FOLDER, SPILL_FOLDER
 from consortium.server.store.archive import ArchiveWriter, read_archive
 from consortium.server.store.database import DATABASE_FILE
+from consortium.server.store.folder_kind import in_cluster
 from consortium.server.store.migrating import refuse_newer_schema
-from consortium.server.store.standing import in_cluster
+from consortium.server.store.sqlite import open_read_only
 from consortium.support.files import explained, lock_folder, make_private_folder, sync_folder
 from consortium.support.ids import ID_PATTERN
 from consortium.support.profile import ADMIN_PROFILE
@@ -71,8 +72,7 @@ def back_up(data: Path, target: Path) -> Summary:
 
 
 def _write(data: Path, snapshot: Path, file: BinaryIO) -> Summary:
-    uri = f"{(data / DATABASE_FILE).absolute().as_uri()}?mode=ro"
-    with closing(sqlite3.connect(uri, uri=True)) as live:
+    with closing(open_read_only(data / DATABASE_FILE)) as live:
         (schema,) = live.execute("SELECT version_num FROM alembic_version").fetchone()
         refuse_newer_schema(schema, data / DATABASE_FILE)
         shelf = recorded_folder(data)

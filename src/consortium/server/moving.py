@@ -6,7 +6,6 @@ will start on it, and another move starts it over.
 
 import asyncio
 import secrets
-import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import islice
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from blake3 import blake3
-from sqlalchemy import Connection, Table, create_engine, delete, insert, literal, select, text
+from sqlalchemy import Connection, Table, create_engine, delete, insert, literal, select
 from sqlalchemy.exc import DBAPIError
 
 from consortium.errors import ConflictError, ConsortiumError, NotFoundError
@@ -26,12 +25,13 @@ from consortium.server.artifacts.parts import SPILL, Parts
 from consortium.server.artifacts.spills import AWAITED
 from consortium.server.artifacts.store import recorded_folder
 from consortium.server.settings import SPILL_FOLDER
-from consortium.server.store import schema, standing
+from consortium.server.store import folder_kind, locks, schema
 from consortium.server.store.database import DATABASE_FILE, Database, open_postgres
-from consortium.server.store.migrating import SCHEMA_VERSION, refuse_newer_schema
+from consortium.server.store.driver import first_line
+from consortium.server.store.migrating import SCHEMA_VERSION, stored_version
+from consortium.server.store.sqlite import open_read_only
 from consortium.support.files import explained, lock_folder
 
-_LOCK = 0x436F6E73_00000003
 _FILES_AT_ONCE = 8
 _LINES_AT_ONCE = 1000
 _FIRST = schema.parts, schema.shared
@@ -62,13 +62,13 @@ def move(data: Path, database_url: str, artifacts_url: str, tell: Callable[[str]
         stack.callback(engine.dispose)
         target = stack.enter_context(engine.connect())
         # It needs the extra, whose absence `open_postgres` has just had the chance to explain.
-        from consortium.server.store.transfer import copy_table
+        from consortium.server.store.copying import copy_table
 
         with target.begin():
             folder = _clear(target, data)
             for table in _FIRST:
                 copy_table(source, target, table)
-            target.execute(insert(schema.shared).values(name=standing.MOVING, version=1))
+            target.execute(insert(schema.shared).values(name=folder_kind.MOVING, version=1))
             if folder and not _has_rows(source, schema.parts):
                 # The first node's sweep then finds what the earlier attempt left there.
                 row = {"owner": MARKER, "start": 0, "size": 0, "key": folder}
@@ -82,9 +82,9 @@ def move(data: Path, database_url: str, artifacts_url: str, tell: Callable[[str]
             target.exec_driver_sql(f"ANALYZE {', '.join(schema.metadata.tables)}")
         tell(f"Checked {rows} row(s).")
         # In this order, there is no moment at which both could be started.
-        standing.mark_in_cluster(data)
+        folder_kind.mark_in_cluster(data)
         with target.begin():
-            target.execute(delete(schema.shared).where(schema.shared.c.name == standing.MOVING))
+            target.execute(delete(schema.shared).where(schema.shared.c.name == folder_kind.MOVING))
 
 
 @contextmanager
@@ -92,19 +92,16 @@ def _explained_queries() -> Iterator[None]:
     try:
         yield
     except DBAPIError as error:
-        cause = str(error.orig).partition("\n")[0].rstrip(".")
+        cause = first_line(error.orig)
         raise ConsortiumError(f"The move failed: {cause}. It can be run again.") from None
 
 
 @contextmanager
 def _read_only(path: Path) -> Iterator[Connection]:
-    uri = f"{path.absolute().as_uri()}?mode=ro"
-    engine = create_engine("sqlite://", creator=lambda: sqlite3.connect(uri, uri=True))
+    engine = create_engine("sqlite://", creator=lambda: open_read_only(path))
     try:
         with engine.connect() as connection:
-            found = connection.scalar(text("SELECT version_num FROM alembic_version"))
-            refuse_newer_schema(found, path)
-            if found != SCHEMA_VERSION:
+            if stored_version(connection, path) != SCHEMA_VERSION:
                 raise ConflictError(f"{path} has an older schema. Start the server on it once.")
             yield connection
     finally:
@@ -117,10 +114,10 @@ def _has_rows(connection: Connection, table: Table) -> bool:
 
 def _clear(target: Connection, data: Path) -> str | None:
     """Take the database for this move. Returns the bucket's folder of an earlier attempt."""
-    if not target.exec_driver_sql(f"SELECT pg_try_advisory_lock({_LOCK})").scalar():
+    if not target.exec_driver_sql(f"SELECT pg_try_advisory_lock({locks.MOVING})").scalar():
         raise ConflictError("Another move into that database is under way.")
-    if not standing.is_half_moved(target):
-        if standing.in_cluster(data):
+    if not folder_kind.is_half_moved(target):
+        if folder_kind.in_cluster(data):
             raise ConflictError(f"{data} has been moved already, so its own database is stale.")
         if any(_has_rows(target, table) for table in schema.metadata.sorted_tables):
             raise ConflictError("That database already holds a server's data. Give an empty one.")

@@ -12,6 +12,7 @@ from consortium.protocol.audit import Verifier
 from consortium.protocol.calls import ReadAudit
 from consortium.server.access import audit
 from consortium.server.access.audit_index import index_some
+from consortium.server.access.audit_pending import chain_pending
 from consortium.server.store import schema
 from consortium.server.store.database import Database
 from tests.server.store.notes import note
@@ -40,7 +41,7 @@ async def test_several_nodes_make_one_chain(tmp_path, database_url):
     async def work(node):
         for number in range(30):
             await node.writer.commit(audit.entry(node.token, "act", n=number))
-            await audit.chain_pending(node)
+            await chain_pending(node)
 
     await asyncio.gather(*map(work, nodes))
     records = await verified(nodes[0])
@@ -63,7 +64,7 @@ async def test_odd_fields_stop_neither_the_chain_nor_a_search(database):
 
 async def test_pruning_leaves_a_chain_that_verifies_and_an_index_to_match(database):
     await database.writer.commit(*(audit.entry("a", "old") for _ in range(2100)))
-    await audit.chain_pending(database)
+    await chain_pending(database)
     await database.writer.transact(index_some)
     between = time.time()
     await database.writer.commit(audit.entry("a", "new"))

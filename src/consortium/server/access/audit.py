@@ -11,7 +11,7 @@ from consortium.protocol import calls
 from consortium.protocol.audit import PRUNED
 from consortium.protocol.limits import MIB
 from consortium.server.access.audit_index import matching
-from consortium.server.access.audit_pending import chain_pending as chain_pending
+from consortium.server.access.audit_pending import chain_pending
 from consortium.server.store import schema, statements
 from consortium.server.store.database import Database
 from consortium.server.store.portable import STREAMED, among

@@ -10,11 +10,11 @@ import msgspec
 from sqlalchemy import Connection, delete, func, select
 
 from consortium.protocol.audit import GENESIS, Head, chain, stated_hash
+from consortium.server.store import locks
 from consortium.server.store.database import Database
 from consortium.server.store.schema import audit, audit_pending
 
 _BATCH = 500
-_LOCK = 0x436F6E73_00000002
 _LONGEST_FIELD = 300
 """Two of these fit in an entry of an index. No real name is as long."""
 
@@ -37,7 +37,7 @@ async def chain_pending(database: Database) -> None:
 
 def _chain_some(connection: Connection, last: int) -> bool:
     """True if there may be more."""
-    connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_LOCK})")
+    connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({locks.CHAINING_AUDIT})")
     ids = audit_pending.c.id
     oldest = select(ids).where(ids <= last).order_by(ids).limit(_BATCH)
     chosen = ids == func.any(func.array(oldest.scalar_subquery()))

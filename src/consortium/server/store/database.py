@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Engine, Executable, Row
 from sqlalchemy.exc import DBAPIError
 
 from consortium.errors import ConflictError, ConsortiumError, UnreachableError
-from consortium.server.store import standing
+from consortium.server.store import folder_kind
 from consortium.server.store.portable import used_bytes
 from consortium.server.store.sqlite import SqliteDriver, open_engine
 from consortium.server.store.writer import RETRY_SECONDS, Writer
@@ -37,23 +37,23 @@ class Database:
         """Whether other nodes may use it too."""
         self.token = secrets.token_hex(8)
         """Our connections are named `consortium-TOKEN`."""
-        self._server: Postgres | None = None
+        self._postgres: Postgres | None = None
         self._closed = False
         if not moving:
-            standing.refuse_other_kind(self.path, clustered=self.shared)
+            folder_kind.refuse_other_kind(self.path, clustered=self.shared)
         if url is None:
             self.engine = self._snapshots = self._single = open_engine(self.path)
             self.writer = Writer(SqliteDriver(self.engine))
         else:
-            self._server = open_postgres(url, self.token)
+            self._postgres = open_postgres(url, self.token)
             from consortium.server.store.pipeline import PostgresDriver
 
-            self.engine = self._server.engine
+            self.engine = self._postgres.engine
             if not moving:
-                self._join(folder)
+                self._claim_for_cluster(folder)
             self._snapshots = self.engine.execution_options(isolation_level="REPEATABLE READ")
             self._single = self.engine.execution_options(isolation_level="AUTOCOMMIT")
-            self.writer = Writer(PostgresDriver(self._server))
+            self.writer = Writer(PostgresDriver(self._postgres))
         self._readers = ThreadPoolExecutor(_SHARED_READERS if self.shared else _READERS, "database")
 
     async def read(self, reader: Callable[[Connection], T]) -> T:
@@ -75,13 +75,13 @@ class Database:
         self._readers.shutdown()
         self.engine.dispose()
 
-    def _join(self, folder: Path) -> None:
+    def _claim_for_cluster(self, folder: Path) -> None:
         with self.engine.connect() as connection:
-            half_moved = standing.is_half_moved(connection)
+            half_moved = folder_kind.is_half_moved(connection)
         if half_moved:
             self.engine.dispose()
             raise ConflictError("A move into this database is unfinished. Run `consortium move`.")
-        standing.mark_in_cluster(folder)
+        folder_kind.mark_in_cluster(folder)
 
     async def _read(self, engine: Engine, reader: Callable[[Connection], T]) -> T:
         def run() -> T:
@@ -92,7 +92,7 @@ class Database:
             try:
                 return await asyncio.get_running_loop().run_in_executor(self._readers, run)
             except DBAPIError as error:
-                if not (self._server and self._server.is_lost(error)):
+                if not (self._postgres and self._postgres.is_lost(error)):
                     raise
             await asyncio.sleep(RETRY_SECONDS)
         raise UnreachableError("The server is stopping.")

@@ -58,6 +58,11 @@ def cannot_store(cause: object) -> str:
     return f"The server cannot store it: {cause}."
 
 
+def first_line(error: BaseException | None) -> str:
+    """The lines after it give advice, or quote the row."""
+    return " ".join(str(error).partition("\n")[0].split()).rstrip(".")
+
+
 def storable(text: str) -> str:
     """No database takes a lone surrogate, and PostgreSQL takes no NUL."""
     return _UNSTORABLE.sub("\ufffd", text)

@@ -15,12 +15,17 @@ def refuse_newer_schema(found: str, place: object) -> None:
         )
 
 
-def migrate(connection: Connection, place: object) -> None:
+def stored_version(connection: Connection, place: object) -> str:
+    """Empty for a new database. Raises if it is newer than ours."""
     found = ""
     if inspect(connection).has_table("alembic_version"):
         found = connection.scalar(text("SELECT version_num FROM alembic_version"))
     refuse_newer_schema(found, place)
-    if found != SCHEMA_VERSION:
+    return found
+
+
+def migrate(connection: Connection, place: object) -> None:
+    if stored_version(connection, place) != SCHEMA_VERSION:
         from alembic import command
         from alembic.config import Config
 

@@ -24,8 +24,9 @@ from consortium.server.store.driver import (
     LostError,
     RejectedRowError,
     cannot_store,
+    first_line,
 )
-from consortium.server.store.postgres import Link, Postgres, cause, ready, was_dropped
+from consortium.server.store.postgres import Postgres, RawConnection, ready, was_dropped
 from consortium.server.store.statements import SAVE_SHARED
 from consortium.server.store.writer import Statement, Values
 
@@ -70,11 +71,11 @@ class _RefusedError(Exception):
 
 
 class PostgresDriver:
-    def __init__(self, server: Postgres) -> None:
+    def __init__(self, postgres: Postgres) -> None:
         self.node: int | None = None
-        self.interrupt = server.interrupt
-        self._server = server
-        self._link: Link | None = None
+        self.interrupt = postgres.interrupt
+        self._postgres = postgres
+        self._raw: RawConnection | None = None
         self._backend = 0
         self._prepared: dict[Statement, _Prepared] = {}
         self._serial = 0
@@ -87,22 +88,22 @@ class PostgresDriver:
         if not self._in_doubt:
             self._serial += 1
         while True:
-            had_link = self._link is not None
+            was_connected = self._raw is not None
             try:
                 if self._attempt(commit):
                     return
             except (psycopg.OperationalError, _RefusedError) as error:
                 self.close()
                 # One connection's end is no outage until another cannot be had.
-                if not had_link:
-                    raise LostError(cause(error), in_doubt=self._in_doubt) from None
+                if not was_connected:
+                    raise LostError(first_line(error), in_doubt=self._in_doubt) from None
 
     def transact(self, work: Callable[[Connection], T]) -> T:
         if self._in_doubt:
             raise LostError("a commit is unanswered")
         while True:
             try:
-                with self._server.engine.begin() as connection:
+                with self._postgres.engine.begin() as connection:
                     if self.node is not None:
                         connection.exec_driver_sql(f"SELECT fence({self.node:d}, NULL)")
                     return work(connection)
@@ -111,30 +112,30 @@ class PostgresDriver:
                 if state == schema.FENCED:
                     raise FencedError from None
                 if state == _READ_ONLY:
-                    self._server.engine.dispose()
-                if state == _READ_ONLY or self._server.is_lost(error):
-                    raise LostError(cause(error.orig)) from None
+                    self._postgres.engine.dispose()
+                if state == _READ_ONLY or self._postgres.is_lost(error):
+                    raise LostError(first_line(error.orig)) from None
                 if state != _DEADLOCK:
                     raise
 
     def close(self) -> None:
-        if self._link:
-            self._link.close()
-        self._link = None
+        if self._raw:
+            self._raw.close()
+        self._raw = None
         self._prepared.clear()
 
     def _attempt(self, commit: Commit) -> bool:
         """False after a deadlock. What is raised unexplained calls for a new connection."""
-        link = self._connected()
-        calls = self._calls(link, commit)
-        connection, node = link.pgconn, self.node
+        raw = self._connected()
+        calls = self._calls(raw, commit)
+        connection, node = raw.pgconn, self.node
         doubted, self._in_doubt = self._in_doubt, True
         if node is not None:
             connection.send_query_prepared(b"fence", [b"%d" % node, b"%d" % self._serial])
         for call in calls:
             connection.send_query_prepared(*call)
         try:
-            _synchronise(link)
+            _synchronise(raw)
         except _RefusedError as error:
             place = error.place - (node is not None)
             settled = error.state in (schema.FENCED, schema.ALREADY_APPLIED) or place >= 0
@@ -153,37 +154,37 @@ class PostgresDriver:
         self._in_doubt = False
         return True
 
-    def _connected(self) -> Link:
-        if self._link and not was_dropped(self._link):
-            return self._link
+    def _connected(self) -> RawConnection:
+        if self._raw and not was_dropped(self._raw):
+            return self._raw
         self.close()
-        self._link = link = self._server.connect()
-        link.autocommit = True
+        self._raw = raw = self._postgres.connect()
+        raw.autocommit = True
         # A plan is kept, and one that was made for an empty table would scan a full one.
-        link.execute("SET enable_seqscan = off")
+        raw.execute("SET enable_seqscan = off")
         # The last connection may live on at the server, with half a commit and its locks.
-        link.execute(
+        raw.execute(
             "SELECT pg_terminate_backend(pid, 2000) FROM pg_stat_activity "
             "WHERE pid = %s AND pid <> pg_backend_pid() AND application_name = %s",
-            [self._backend, self._server.application],
+            [self._backend, self._postgres.application],
         )
-        self._backend = link.info.backend_pid
-        link.pgconn.enter_pipeline_mode()
-        link.pgconn.send_prepare(b"fence", _FENCE)
-        _synchronise(link)
-        return link
+        self._backend = raw.info.backend_pid
+        raw.pgconn.enter_pipeline_mode()
+        raw.pgconn.send_prepare(b"fence", _FENCE)
+        _synchronise(raw)
+        return raw
 
-    def _calls(self, link: Link, commit: Commit) -> list[tuple[bytes, Any, list[int]]]:
-        dump, calls = Transformer(link).dump_sequence, []
+    def _calls(self, raw: RawConnection, commit: Commit) -> list[tuple[bytes, Any, list[int]]]:
+        dump, calls = Transformer(raw).dump_sequence, []
         for statement, rows in commit:
-            prepared = self._prepared.get(statement) or self._prepare(link, statement)
+            prepared = self._prepared.get(statement) or self._prepare(raw, statement)
             name, parameters, constants, dump_as, formats = prepared
             for row in rows:
                 given = constants | row if constants else row
                 calls.append((name, dump([given[each] for each in parameters], dump_as), formats))
         return calls
 
-    def _prepare(self, link: Link, statement: Statement) -> _Prepared:
+    def _prepare(self, raw: RawConnection, statement: Statement) -> _Prepared:
         compiled = statement.clause.compile(dialect=_DIALECT)
         binds = {name: bind for bind, name in compiled.bind_names.items()}
         parameters = compiled.positiontup or []
@@ -196,9 +197,9 @@ class PostgresDriver:
             [PyFormat.BINARY if each else PyFormat.TEXT for each in binary],
             [Format.BINARY if each else Format.TEXT for each in binary],
         )
-        link.pgconn.send_prepare(prepared.name, str(compiled).encode())
+        raw.pgconn.send_prepare(prepared.name, str(compiled).encode())
         try:
-            _synchronise(link)
+            _synchronise(raw)
         except _RefusedError as error:
             if self._in_doubt or error.state.startswith(_LOST):
                 raise
@@ -207,18 +208,18 @@ class PostgresDriver:
         return prepared
 
 
-def _synchronise(link: Link) -> None:
+def _synchronise(raw: RawConnection) -> None:
     """End the transaction, and read every reply. Raises the first error among them."""
-    connection = link.pgconn
+    connection = raw.pgconn
     connection.pipeline_sync()
     refused, place = None, 0
     while True:
         while (unsent := connection.flush()) or connection.is_busy():
-            if not ready(link, SILENCE_SECONDS, to_write=bool(unsent)):
+            if not ready(raw, SILENCE_SECONDS, to_write=bool(unsent)):
                 raise psycopg.OperationalError(f"no answer in {SILENCE_SECONDS:g} s")
             connection.consume_input()
         if (result := connection.get_result()) is None:
-            if link.closed:
+            if raw.closed:
                 raise refused or psycopg.OperationalError("the connection was closed")
         elif result.status == ExecStatus.PIPELINE_SYNC:
             break

@@ -3,6 +3,7 @@
 import os
 import select
 import socket
+import sys
 import threading
 from contextlib import suppress
 from typing import Any
@@ -15,10 +16,10 @@ from psycopg.pq import Format
 from sqlalchemy import Connection, create_engine, event, exc
 
 from consortium.errors import ConsortiumError, InvalidRequestError, UnreachableError
-from consortium.server.store.driver import storable
+from consortium.server.store import locks
+from consortium.server.store.driver import first_line, storable
 from consortium.server.store.migrating import migrate
 
-_MIGRATION_LOCK = 0x436F6E73_00000001
 _POOL = 8
 
 # Each with the variable that sets it, if libpq has one. The URL overrides them all.
@@ -36,7 +37,8 @@ _SESSION = """
     SET tcp_user_timeout = 10000; SET jit = off; SET extra_float_digits = 1;
     SET default_transaction_isolation = 'read committed'"""
 
-Link = psycopg.Connection[Any]
+RawConnection = psycopg.Connection[Any]
+"""psycopg's own, beneath SQLAlchemy's."""
 
 
 class _TextDumper(Dumper):
@@ -67,7 +69,7 @@ class Postgres:
         }
         ours = {"application_name": self.application, "client_encoding": "UTF8"}
         self._parameters: dict[str, Any] = defaults | _parse(url) | ours
-        self._links: WeakSet[Link] = WeakSet()
+        self._opened: WeakSet[RawConnection] = WeakSet()
         self._lock = threading.Lock()
         self._interrupted = False
         self.engine = create_engine(
@@ -82,38 +84,38 @@ class Postgres:
         try:
             with self.engine.begin() as connection:
                 _check(connection)
-                connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+                connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({locks.MIGRATING})")
                 migrate(connection, "The database")
         except (exc.DBAPIError, ConsortiumError) as error:
             self.engine.dispose()
             if isinstance(error, ConsortiumError):
                 raise
             kind = UnreachableError if self.is_lost(error) else ConsortiumError
-            raise kind(f"Cannot open the PostgreSQL database: {cause(error.orig)}.") from None
+            raise kind(f"Cannot open the PostgreSQL database: {first_line(error.orig)}.") from None
 
-    def connect(self) -> Link:
+    def connect(self) -> RawConnection:
         if self._interrupted:
             raise psycopg.OperationalError("the server is stopping")
         # Reads are planned afresh: a plan that was kept from an empty table would scan a full one.
-        link = psycopg.connect(**self._parameters, autocommit=True, prepare_threshold=None)
-        link.adapters.register_dumper(str, _BinaryTextDumper)
-        link.adapters.register_dumper(str, _TextDumper)
-        link.adapters.register_loader("numeric", _SumLoader)
+        raw = psycopg.connect(**self._parameters, autocommit=True, prepare_threshold=None)
+        raw.adapters.register_dumper(str, _BinaryTextDumper)
+        raw.adapters.register_dumper(str, _TextDumper)
+        raw.adapters.register_loader("numeric", _SumLoader)
         with self._lock:
-            self._links.add(link)
-        link.execute(_SESSION)
-        link.autocommit = False
-        return link
+            self._opened.add(raw)
+        raw.execute(_SESSION)
+        raw.autocommit = False
+        return raw
 
     def interrupt(self) -> None:
         """End every wait for the server, for good. A query has no other way out of silence."""
         self._interrupted = True
         with self._lock:
-            links = list(self._links)
-        for link in links:
+            opened = list(self._opened)
+        for raw in opened:
             with (
                 suppress(OSError, psycopg.Error),
-                socket.socket(fileno=socket.dup(link.fileno())) as same,
+                socket.socket(fileno=socket.dup(raw.fileno())) as same,
             ):
                 same.shutdown(socket.SHUT_RD)
 
@@ -124,27 +126,22 @@ class Postgres:
         return error.connection_invalidated or connecting
 
 
-def cause(error: BaseException | None) -> str:
-    """The first line alone: those after it give advice, or quote the row."""
-    return " ".join(str(error).partition("\n")[0].split()).rstrip(".")
-
-
-def ready(link: Link, seconds: float, *, to_write: bool = False) -> bool:
+def ready(raw: RawConnection, seconds: float, *, to_write: bool = False) -> bool:
     """Wait until there is something to read. `select` would fail on a high descriptor."""
-    if not hasattr(select, "poll"):
-        return any(select.select([link], [link] if to_write else [], [], seconds))
+    if sys.platform == "win32":
+        return any(select.select([raw], [raw] if to_write else [], [], seconds))
     poll = select.poll()
-    poll.register(link, select.POLLIN | (select.POLLOUT if to_write else 0))
+    poll.register(raw, select.POLLIN | (select.POLLOUT if to_write else 0))
     return bool(poll.poll(seconds * 1000))
 
 
-def was_dropped(link: Link) -> bool:
+def was_dropped(raw: RawConnection) -> bool:
     """A server says nothing to an idle connection but goodbye. This costs no round trip."""
-    return link.closed or ready(link, 0)
+    return raw.closed or ready(raw, 0)
 
 
-def _refuse_if_dropped(link: Link, *_: object) -> None:
-    if was_dropped(link):
+def _refuse_if_dropped(raw: RawConnection, *_: object) -> None:
+    if was_dropped(raw):
         raise exc.DisconnectionError
 
 

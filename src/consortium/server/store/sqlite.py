@@ -47,6 +47,10 @@ def open_engine(path: Path) -> Engine:
     return engine
 
 
+def open_read_only(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
+
+
 class SqliteDriver:
     node: int | None = None
 

@@ -58,7 +58,7 @@ def _delete(table: Table, column: str) -> Statement:
 
 
 def _save(table: Table, *changing: str) -> Statement:
-    row = upsert(table).values({name: bindparam(name) for name in table.c.keys()})  # noqa: SIM118
+    row = upsert(table).values({each.name: bindparam(each.name) for each in table.c})
     changes = {name: row.excluded[name] for name in changing}
     return Statement(row.on_conflict_do_update(index_elements=table.primary_key, set_=changes))
 

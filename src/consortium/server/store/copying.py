@@ -10,8 +10,7 @@ from sqlalchemy import Connection, Executable, Select, Table, case, exists, null
 
 from consortium.errors import ConsortiumError
 from consortium.server.store import schema
-from consortium.server.store.driver import storable
-from consortium.server.store.postgres import cause
+from consortium.server.store.driver import first_line, storable
 
 _ROWS_AT_ONCE = 200
 
@@ -44,7 +43,7 @@ def copy_table(source: Connection, target: Connection, table: Table) -> int:
             for row in sent.over(source, _tasks() if table is schema.tasks else columns):
                 copy.write_row(row)
     except psycopg.Error as error:
-        raise ConsortiumError(f"Cannot copy the table {table.name}: {cause(error)}.") from None
+        raise ConsortiumError(f"Cannot copy the table {table.name}: {first_line(error)}.") from None
     for _ in found.over(target, columns):
         pass
     if vars(sent) != vars(found):

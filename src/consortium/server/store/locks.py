@@ -1,0 +1,5 @@
+"""PostgreSQL's advisory locks. Each number starts with "Cons" in ASCII."""
+
+MIGRATING = 0x436F6E73_00000001
+CHAINING_AUDIT = 0x436F6E73_00000002
+MOVING = 0x436F6E73_00000003
