@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from consortium.errors import ConflictError, ConsortiumError, InvalidRequestError, NotFoundError
-from consortium.server.artifacts.store import (
-    ARTIFACT_ID,
+from consortium.server.artifacts.files import ARTIFACT_ID
+from consortium.server.artifacts.local_io import synced_file
+from consortium.server.artifacts.location import (
     ARTIFACTS_FOLDER,
     folder_at,
     record_folder,
@@ -59,13 +60,11 @@ def back_up(data: Path, target: Path) -> Summary:
     with explained(f"back up {data} to {target}"), ExitStack() as stack:
         staging = _staging(stack, target.parent)
         staged = staging / "backup"
-        with open(staged, "xb", opener=_private) as file:
+        with synced_file(staged, "xb") as file:
             try:
                 summary = _write(data, staging / DATABASE_FILE, file)
             except sqlite3.Error as error:
                 raise ConsortiumError(f"Cannot copy {data / DATABASE_FILE}: {error}.") from None
-            file.flush()
-            os.fsync(file.fileno())
         staged.replace(target)
         sync_folder(target.parent)
     return summary
@@ -75,14 +74,14 @@ def _write(data: Path, snapshot: Path, file: BinaryIO) -> Summary:
     with closing(open_read_only(data / DATABASE_FILE)) as live:
         (schema,) = live.execute("SELECT version_num FROM alembic_version").fetchone()
         refuse_newer_schema(schema, data / DATABASE_FILE)
-        shelf = recorded_folder(data)
+        artifacts = recorded_folder(data)
         archive = ArchiveWriter(file, schema)
         _add_named(archive, data, (data / SPILL_FOLDER).glob("*"))
         live.execute("VACUUM INTO ?", [str(snapshot)])
         _add_named(archive, data, (data / KEYS_FOLDER).rglob("*"))
         _add_named(archive, data, [data / CONFIGURATION_FILE, data / ADMIN_PROFILE])
         with closing(sqlite3.connect(snapshot)) as copy, copy:
-            summary = _add_artifacts(archive, shelf, live, copy)
+            summary = _add_artifacts(archive, artifacts, live, copy)
     _add(archive, DATABASE_FILE, snapshot)
     archive.finish()
     return summary
@@ -132,12 +131,10 @@ def restore(source: Path, data: Path, artifacts_url: str | None = None) -> None:
     def unpack(name: str, content: Iterator[bytes]) -> None:
         check(name, content)
         folder, _, leaf = name.rpartition("/")
-        parent = shelf if folder == ARTIFACTS_FOLDER else staging / folder
+        parent = artifacts if folder == ARTIFACTS_FOLDER else staging / folder
         parent.mkdir(0o700, parents=True, exist_ok=True)
-        with open(parent / leaf, "xb", opener=_private) as file:
+        with synced_file(parent / leaf, "xb") as file:
             file.writelines(content)
-            file.flush()
-            os.fsync(file.fileno())
 
     with explained(f"restore {source} to {data}"), ExitStack() as stack:
         _refuse_used(data, elsewhere)
@@ -145,13 +142,13 @@ def restore(source: Path, data: Path, artifacts_url: str | None = None) -> None:
         stack.enter_context(lock_folder(data, "server"))
         _refuse_used(data, elsewhere)
         staging = _staging(stack, data)
-        shelf = staging / ARTIFACTS_FOLDER
+        artifacts = staging / ARTIFACTS_FOLDER
         if elsewhere:
             make_private_folder(elsewhere)
-            shelf = _staging(stack, elsewhere)
+            artifacts = _staging(stack, elsewhere)
         read_archive(source, unpack)
         if elsewhere:
-            _move_up(shelf)
+            _move_up(artifacts)
         _move_up(staging)
         record_folder(data, elsewhere)
 
@@ -176,7 +173,3 @@ def _move_up(staging: Path) -> None:
 
 def _staging(stack: ExitStack, folder: Path) -> Path:
     return Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder, prefix=".partial-")))
-
-
-def _private(path: str | Path, flags: int) -> int:
-    return os.open(path, flags, 0o600)

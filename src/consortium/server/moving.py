@@ -20,10 +20,10 @@ from consortium.errors import ConflictError, ConsortiumError, NotFoundError
 from consortium.protocol.limits import MIB
 from consortium.server.access.audit_pending import index_lines
 from consortium.server.artifacts.buckets import MARKER, Bucket
+from consortium.server.artifacts.location import recorded_folder
 from consortium.server.artifacts.opening import open_bucket
 from consortium.server.artifacts.parts import SPILL, Parts
 from consortium.server.artifacts.spills import AWAITED
-from consortium.server.artifacts.store import recorded_folder
 from consortium.server.settings import SPILL_FOLDER
 from consortium.server.store import folder_kind, locks, schema
 from consortium.server.store.database import DATABASE_FILE, Database, open_postgres
@@ -128,9 +128,9 @@ def _clear(target: Connection, data: Path) -> str | None:
 
 def _files(source: Connection, data: Path) -> Iterator[_File]:
     in_bucket = source.scalar(select(schema.parts.c.key).limit(1))
-    shelf = None if in_bucket else recorded_folder(data)
+    folder = None if in_bucket else recorded_folder(data)
     for row in source.execute(select(schema.artifacts)):
-        path = shelf / row.id if shelf else None
+        path = folder / row.id if folder else None
         if path is None or path.exists():
             yield _File(row.id, path, row.size, row.digest)
         elif row.size:

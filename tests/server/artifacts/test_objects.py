@@ -125,7 +125,7 @@ async def test_an_object_that_waited_long_for_its_row_is_written_again(node, mon
 async def test_a_file_is_imported_in_place_of_what_the_id_held(node, tmp_path):
     await stored(node, ID, bytes(10 * MIB))
     (tmp_path / "file").write_bytes(content := bytes(range(256)) * 35_000)
-    assert await node.store.import_file(ID, tmp_path / "file") == len(content)
+    await node.store.parts.import_file(ID, tmp_path / "file")
     assert await node.store.read(ID, 0, 10 * MIB) == content
 
 

@@ -5,6 +5,7 @@ from consortium.link.item_file import ItemFile
 from consortium.protocol.channel import WindowPool
 from consortium.protocol.limits import KIB
 from consortium.protocol.messages import Form, Message
+from consortium.server.artifacts.parts import SPILL
 from consortium.server.settings import Limits
 from consortium.server.store import statements
 from consortium.server.store.disk import DiskGuard
@@ -135,7 +136,7 @@ async def test_a_line_that_never_spills_asks_nothing_of_the_database(node):
 @SHARED
 async def test_an_imported_spill_stays_while_its_task_needs_it(node, tmp_path):
     await asyncio.to_thread(ItemFile(tmp_path / "file").append, [item(1), item(2)])
-    await node.spills.import_file(TASK, tmp_path / "file")
+    await node.store.parts.import_file(SPILL + TASK, tmp_path / "file")
     row = dict.fromkeys(("agent_id", "agent", "capability", "submitted_by"), "a")
     row |= dict.fromkeys(("key", "sealed_arguments", "approval", "started_at", "number", "launch"))
     row |= {"id": TASK, "created_at": 0, "request": b"", "state": "running", "job_id": None}

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from consortium.errors import ConsortiumError, UnavailableError
-from consortium.server.artifacts.store import read_at
+from consortium.server.artifacts.local_io import read_at, synced_file
 from consortium.support.files import explained, make_private_folder, sync_folder
 
 PAGE = 500
@@ -137,10 +137,8 @@ class FolderBucket(Bucket):
                 raise OSError(errno.ESTALE, f"{path.parent} is missing")
             path.parent.mkdir(0o700, exist_ok=True)
             sync_folder(self._folder)
-        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with synced_file(path, "wb") as file:
             file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
         sync_folder(path.parent)
 
     @contextmanager

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from consortium.protocol.limits import KIB
+from consortium.server.artifacts.local_io import read_at, write_at
 from consortium.server.artifacts.parts import PART_SIZE, Part, Parts, Slice
 from consortium.server.artifacts.read_ahead import Range, ReadAhead
-from consortium.server.artifacts.store import read_at, write_at
 from consortium.server.moved import MovedError
 from consortium.server.store.disk import DiskGuard
 from consortium.support.files import explained, make_private_folder
@@ -127,10 +127,6 @@ class ObjectStore:
     async def sweep(self, before: float, growing: Container[str]) -> None:
         """An artifact's row is committed before its first part, so `growing` adds nothing."""
         await self.parts.sweep(before)
-
-    async def import_file(self, artifact_id: str, path: Path) -> int:
-        """Make the file the artifact's bytes, and return their size. Its row is the caller's."""
-        return await self.parts.import_file(artifact_id, path)
 
     async def _read_stored(self, artifact_id: str, offset: int, size: int) -> bytes:
         # No list of parts is kept: another node may delete the artifact and make its id again.

@@ -5,18 +5,18 @@ from urllib.parse import urlsplit
 
 from consortium.errors import InvalidRequestError
 from consortium.server.artifacts.buckets import Bucket, FolderBucket
-from consortium.server.artifacts.objects import ObjectStore
-from consortium.server.artifacts.parts import Parts
-from consortium.server.artifacts.shared_spills import SharedSpills
-from consortium.server.artifacts.spills import Spills
-from consortium.server.artifacts.store import (
+from consortium.server.artifacts.files import FileStore
+from consortium.server.artifacts.location import (
     ARTIFACTS_FOLDER,
-    ArtifactStore,
-    FileStore,
     folder_at,
     record_bucket,
     record_folder,
 )
+from consortium.server.artifacts.objects import ObjectStore
+from consortium.server.artifacts.parts import Parts
+from consortium.server.artifacts.shared_spills import SharedSpills
+from consortium.server.artifacts.spills import Spills
+from consortium.server.artifacts.store import ArtifactStore
 from consortium.server.settings import SPILL_FOLDER
 from consortium.server.store.database import Database
 

@@ -19,7 +19,7 @@ from sqlalchemy import ColumnElement, and_, exists, func, select
 from consortium.errors import ConflictError, ConsortiumError
 from consortium.protocol.limits import KIB, MIB
 from consortium.server.artifacts.buckets import MARKER, PAGE, Bucket
-from consortium.server.artifacts.store import read_at
+from consortium.server.artifacts.local_io import read_at
 from consortium.server.store import statements
 from consortium.server.store.database import Database
 from consortium.server.store.schema import artifacts, parts
@@ -174,14 +174,14 @@ class Parts:
         await self._settled(artifact_id)
         await self.drop(parts.c.owner == artifact_id, UNLISTED)
 
-    async def import_file(self, owner: str, path: Path) -> int:
+    async def import_file(self, owner: str, path: Path) -> None:
+        """Make the file all of `owner`'s bytes."""
         with explained(f"read {path}"):
             size = (await asyncio.to_thread(path.stat)).st_size
             await self.cut(owner, 0)
             whole = slices(path, 0, size)
             for first in range(0, len(whole), 4 * _LARGE_IN_FLIGHT):
                 await self.add(owner, whole[first : first + 4 * _LARGE_IN_FLIGHT])
-        return size
 
     async def sweep(self, before: float) -> None:
         await self.drop(UNLISTED)

@@ -9,9 +9,9 @@ from weakref import WeakValueDictionary
 from sqlalchemy import exists, func
 
 from consortium.protocol.messages import Item
+from consortium.server.artifacts.local_io import write_at
 from consortium.server.artifacts.parts import SPILL, SPILLED, Part, Parts, slices
 from consortium.server.artifacts.spills import AWAITED, Spill, Spills
-from consortium.server.artifacts.store import write_at
 from consortium.server.store import schema
 from consortium.support.files import explained
 
@@ -96,10 +96,6 @@ class SharedSpills(Spills):
             del self._fetched[task_id]
         task_of_part = func.substr(schema.parts.c.owner, len(SPILL) + 1)
         await self._parts.drop(SPILLED, ~exists().where(schema.tasks.c.id == task_of_part, AWAITED))
-
-    async def import_file(self, task_id: str, path: Path) -> None:
-        """Make a single server's spill file the task's shared spill."""
-        await self._parts.import_file(SPILL + task_id, path)
 
     async def _download(self, stored: list[Part], path: Path) -> None:
         size = 0
