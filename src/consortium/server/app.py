@@ -112,13 +112,12 @@ class Server:
         )
         stack.callback(Watchdog(resources.limits.blocked_loop).close)
         database, directory = resources.database, resources.directory
-        self.tasks = tasks = Tasks(resources)
+        self.tasks = tasks = await Tasks.open(resources)
         self.jobs = jobs = Jobs(tasks)
         self.schedules = Schedules(tasks, jobs)
         self.sweeper = Sweeper(tasks.dispatcher, configuration.retention)
         self._uploads = Uploads(database, resources.artifacts, resources.limits.operator_absence)
         await resources.artifacts.load()
-        await tasks.load()
         if database.shared:
             from consortium.server.cluster.joining import join
 

@@ -6,7 +6,7 @@ REST and the SDK's socket both come through `perform`. A call that is not in the
 from collections.abc import Awaitable, Callable
 from enum import Enum
 from functools import partial
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from consortium import __version__
 from consortium.errors import PermissionDeniedError
@@ -31,9 +31,10 @@ from consortium.server.tasks import listing
 from consortium.server.tasks.counts import count_tasks
 from consortium.server.tasks.permissions import require_right
 from consortium.server.tasks.resources import Resources
-from consortium.server.tasks.service import Tasks
+from consortium.server.tasks.service import Perform, Tasks
 from consortium.support.futures import see_through
 
+SERVER_FAULT = "The server failed. Its log says why."
 MAX_ERROR = 4000
 """Characters of a refusal, which may quote what the caller sent."""
 
@@ -41,10 +42,6 @@ T = TypeVar("T")
 Operation = Callable[[Any, Any], Awaitable[Any]]
 """Takes the caller, or under `Need.SESSION` their session; and the call."""
 Operations = dict[type[calls.Call[Any]], Operation]
-
-
-class Route(Protocol):
-    def __call__(self, who: Caller | Session, call: calls.Call[T], depth: int) -> Awaitable[T]: ...
 
 
 class Need(Enum):
@@ -66,10 +63,10 @@ class Api:
     ) -> None:
         self._resources = resources
         self._tasks = tasks
-        self.route: Route = self.execute
+        self._route: Perform = self.execute
         if node := resources.node:
-            self.route, node.router.execute = node.router.perform, self.execute
-        tasks.perform = self.route
+            self._route, node.router.execute = node.router.perform, self.execute
+        tasks.perform = self._route
         self.monitoring = Monitoring(tasks.dispatcher)
         directory = resources.directory
         self.catalogue = resources.catalogue
@@ -177,7 +174,7 @@ class Api:
         try:
             if isinstance(need, Right):
                 require_right(caller, need)
-            return await self.route(session if need is Need.SESSION else caller, call, 0)
+            return await self._route(session if need is Need.SESSION else caller, call, 0)
         except PermissionDeniedError as error:
             self._resources.directory.denials.record(caller.name, call, error)
             raise

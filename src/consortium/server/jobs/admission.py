@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 from sqlalchemy import func, select
 
-from consortium.errors import ConflictError, ConsortiumError
+from consortium.errors import ConsortiumError
 from consortium.protocol.calls import SubmitJob
 from consortium.protocol.data import decode_data
 from consortium.server.access import audit
@@ -22,7 +22,7 @@ from consortium.server.tasks.lane import Lane
 from consortium.server.tasks.run import TaskRun
 from consortium.server.tasks.service import Tasks
 from consortium.server.tasks.stored import pack
-from consortium.server.tasks.submission import queue_is_full
+from consortium.server.tasks.submission import key_is_taken, queue_is_full
 from consortium.support.futures import see_through, settle
 
 
@@ -61,7 +61,7 @@ class Admission:
             return None
         job, (request, _) = job_of(rows[0]), self._tasks.submissions.request(call, 0)
         if job.plan.rollout != call.rollout or not request.asks_the_same_as(pack(job.plan.request)):
-            raise ConflictError("That idempotency key was used for a different request.")
+            raise key_is_taken()
         return job.heading.id
 
     async def _accept(
@@ -87,9 +87,7 @@ class Admission:
         shared = msgspec.structs.replace(request, target="")
 
         def new_run(lane: Lane) -> TaskRun:
-            run = submissions.new_run(caller, lane, offering, shared, arguments)
-            run.heading.job_id = heading.id
-            return run
+            return submissions.new_run(caller, lane, offering, shared, arguments, heading.id)
 
         changes = self._job_changes(heading, plan, call.key, offering.techniques)
         if resources.node is None:

@@ -51,7 +51,7 @@ async def approve(resources: Resources, job: JobRun, caller: Caller, name: str |
 
 
 def deny(resources: Resources, job: JobRun, caller: Caller, reason: str) -> None:
-    message = f"Denied by {caller.name}{f': {reason}' if reason else '.'}"
+    message = approval.denial(caller, reason)
     if job.heading.message == message:
         return  # A repeat of the call.
     if not (tasks := [task for _, tasks in _waiting(job).values() for task in tasks]):

@@ -1,4 +1,4 @@
-"""One unfinished job: it lets its tasks go batch by batch, and counts their ends.
+"""One unfinished job: it releases its tasks batch by batch, and counts their ends.
 
 Where a rollout stands follows from the tasks' own rows, so no crash can leave the two at odds.
 """

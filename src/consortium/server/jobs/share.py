@@ -1,4 +1,4 @@
-"""The unfinished tasks of one job that this server runs. They wait until their batch is let go."""
+"""One job's unfinished tasks on this server. Each waits until its batch is released."""
 
 import asyncio
 import heapq
@@ -13,6 +13,7 @@ from consortium.server.access.caller import Caller
 from consortium.server.jobs.stored import Plan
 from consortium.server.tasks import approval, permissions
 from consortium.server.tasks.dispatcher import Dispatcher
+from consortium.server.tasks.lane import REVOKED_BEFORE_START
 from consortium.server.tasks.run import TaskRun
 from consortium.server.tasks.stored import StoredTask
 
@@ -114,7 +115,7 @@ class Share:
         try:
             while self._pass_due:
                 self._pass_due = False
-                await (self._stop_tasks() if self._stop else self._let_go())
+                await (self._stop_tasks() if self._stop else self._release_due())
         finally:
             self._pass_due = self._in_a_pass = False
 
@@ -123,7 +124,7 @@ class Share:
             if run.gated and self.batch_of[run.heading.agent]:
                 run.wait_in(run.heading.state)
 
-    async def _let_go(self) -> None:
+    async def _release_due(self) -> None:
         count = 0
         while self._gated and self._gated[0][0] < self._released and not self._stop:
             if (run := self.runs.get(heapq.heappop(self._gated)[1])) and run.gated:
@@ -137,7 +138,7 @@ class Share:
         if run.stop or run.concluding:
             return
         if run.lane.member.id not in resources.roster.by_id:
-            run.abandon(TaskState.EXPIRED, "The agent was revoked before the task started.")
+            run.abandon(TaskState.EXPIRED, REVOKED_BEFORE_START)
         elif reason := permissions.lapsed(resources, heading, run.request):
             run.abandon(TaskState.DENIED, reason)
         else:

@@ -25,11 +25,15 @@ from consortium.server.tasks.stored import Consent, pack
 if TYPE_CHECKING:
     from consortium.server.tasks.run import TaskRun
 
-Message = tuple[str, bytes, bytes, bytes | None]
+LaunchParts = tuple[str, bytes, bytes, bytes | None]
 """A launch's command, arguments, data and payload."""
 
 
-def shown(run: "TaskRun", message: Message) -> records.LaunchMessage:
+def as_submitted(run: "TaskRun") -> LaunchParts:
+    return run.offering.cls.name, run.arguments, b"", None
+
+
+def shown(run: "TaskRun", message: LaunchParts) -> records.LaunchMessage:
     """The message as approvers and auditors see it, with secrets masked."""
     command, arguments, data, payload = message
     return records.LaunchMessage(
@@ -48,8 +52,7 @@ def rule_for(resources: Resources, user: str, offering: Offering, member: Member
 
 
 def ask_first(run: "TaskRun", rule: str, *, has_input: bool = False) -> Consent:
-    cls = run.offering.cls
-    submitted = cls.name, run.arguments, b"", None
+    cls, submitted = run.offering.cls, as_submitted(run)
     interactive = has_input or bool(cls.takes_input(decode_data(run.arguments)))
     approval = records.Approval(rule, 1, shown(run, submitted), interactive)
     return Consent(approval, run.seal(_digest(submitted)), time.time())
@@ -61,7 +64,7 @@ def ask_late(run: "TaskRun", rule: str, *, has_input: bool) -> None:
     _store(run, asked, TaskState.AWAITING_APPROVAL, audit.SERVER, "task.held")
 
 
-def covers(run: "TaskRun", consent: Consent, message: Message) -> bool:
+def covers(run: "TaskRun", consent: Consent, message: LaunchParts) -> bool:
     return run.unseal(consent.digest) == _digest(message)
 
 
@@ -79,7 +82,7 @@ async def rests_on(resources: Resources, artifact_id: str) -> bool:
     return False
 
 
-def ask_again(run: "TaskRun", consent: Consent, message: Message) -> None:
+def ask_again(run: "TaskRun", consent: Consent, message: LaunchParts) -> None:
     """`on_launch` changed the message, so the approval no longer covers it."""
     before = consent.approval
     after = records.Approval(
@@ -118,7 +121,7 @@ async def decide(run: "TaskRun", caller: Caller, revision: int | None, reason: s
                 caller.name, "task.refused", task=heading.id, agent=heading.agent, reason=reason
             )
         )
-        run.abandon(TaskState.DENIED, f"Denied by {caller.name}{f': {reason}' if reason else '.'}")
+        run.abandon(TaskState.DENIED, denial(caller, reason))
         await run.wait()
         return
     if revision != consent.approval.revision:
@@ -128,6 +131,10 @@ async def decide(run: "TaskRun", caller: Caller, revision: int | None, reason: s
         )
     give(run, caller)
     await writer.synced()
+
+
+def denial(caller: Caller, reason: str) -> str:
+    return f"Denied by {caller.name}: {reason}" if reason else f"Denied by {caller.name}."
 
 
 async def require_whole_artifacts(resources: Resources, arguments: bytes) -> None:
@@ -154,6 +161,6 @@ def _store(run: "TaskRun", consent: Consent, state: TaskState, actor: str, actio
     writer.after_commit(lambda: run.wait_in(state))
 
 
-def _digest(message: Message) -> bytes:
+def _digest(message: LaunchParts) -> bytes:
     command, arguments, data, payload = message
     return hashlib.sha256(pack([command, arguments, data, payload or b""])).digest()

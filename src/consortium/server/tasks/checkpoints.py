@@ -6,7 +6,7 @@ from collections.abc import Callable
 from consortium.errors import ConsortiumError
 from consortium.server.store import statements
 from consortium.server.store.writer import Writer
-from consortium.server.tasks.belongings import TaskArtifacts
+from consortium.server.tasks.artifacts import TaskArtifacts
 from consortium.server.tasks.line import CapabilityLine
 from consortium.server.tasks.stored import Checkpoint, pack
 from consortium.support.futures import settle

@@ -8,13 +8,8 @@ from consortium.protocol.data import mask
 from consortium.protocol.states import TaskState
 from consortium.server.access import audit
 from consortium.server.store import statements
-from consortium.server.tasks.outcomes import (
-    Outcome,
-)
-from consortium.server.tasks.stored import (
-    Result,
-    pack,
-)
+from consortium.server.tasks.outcomes import Outcome
+from consortium.server.tasks.stored import Result, pack
 
 if TYPE_CHECKING:
     from consortium.server.tasks.run import TaskRun

@@ -20,7 +20,7 @@ from consortium.server.tasks.homecoming import Homecoming
 from consortium.server.tasks.lane import Lane
 from consortium.server.tasks.late import collect_late, open_late_line
 from consortium.server.tasks.resources import Resources
-from consortium.server.tasks.run import Overseer, ServicesFactory, TaskRun
+from consortium.server.tasks.run import OwningJob, ServicesFactory, TaskRun
 from consortium.server.tasks.stored import Heading, Request
 
 _SUSPEND_SECONDS = 2.0
@@ -33,7 +33,7 @@ class Dispatcher:
     def __init__(self, resources: Resources, make_services: ServicesFactory) -> None:
         self.resources = resources
         self.runs: dict[str, TaskRun] = {}
-        self.jobs: dict[str, Overseer] = {}
+        self.jobs: dict[str, OwningJob] = {}
         self.lanes: dict[str, Lane] = {}
         self.ended: Counter[TaskState] = Counter()
         self.task_seconds = 0.0
@@ -122,11 +122,10 @@ class Dispatcher:
         tasks = schema.tasks.c
         for start in range(0, len(strays), _IDS_IN_A_QUERY):
             some = strays[start : start + _IDS_IN_A_QUERY]
-            query = select(tasks.id, tasks.number, tasks.late_from, tasks.stopping).where(
-                tasks.id.in_([task.task_id for task in some]),
-                tasks.late_from.is_not(None),
+            query = select(tasks.id, tasks.agent_id, tasks.number, tasks.late_from, tasks.stopping)
+            query = query.where(
+                tasks.id.in_([task.task_id for task in some]), tasks.late_from.is_not(None)
             )
-            query = query.add_columns(tasks.agent_id)
             rows = await self.resources.database.rows(query)
             late = {(row.agent_id, row.number, row.id): row for row in rows}
             for task in some:

@@ -19,13 +19,14 @@ from consortium.support.durations import format_duration
 LINK_WINDOWS = 8 * MIB
 """The most that one agent's windows grow by together, which bounds that agent's memory too."""
 
+REVOKED_BEFORE_START = "The agent was revoked before the task started."
 _RESTARTED = "The agent restarted while the task ran, so its outcome is unknown."
 _OUTPUT_GONE = "The agent no longer has output that the server needs, so the outcome is unknown."
 _RESTORED = "The server was restored from a backup, so the task's outcome is unknown."
 
 
-class Passenger(Protocol):
-    """A task, as its lane sees it."""
+class LaneRun(Protocol):
+    """A `TaskRun`, as its lane sees it."""
 
     stored: bool
     recovered: bool
@@ -42,10 +43,10 @@ class Lane:
         self.member = member
         self.link: MessageSocket | None = None
         self.accepting = False
-        self.waiting: OrderedDict[Passenger, None] = OrderedDict()
-        self.held: set[Passenger] = set()
+        self.waiting: OrderedDict[LaneRun, None] = OrderedDict()
+        self.held: set[LaneRun] = set()
         """Those that wait for something other than the agent, such as an approval."""
-        self.active: set[Passenger] = set()
+        self.active: set[LaneRun] = set()
         self.lines: dict[int, CapabilityLine] = {}
         self.task_ids: set[str] = set()
         self.called_away_at: float | None = None
@@ -71,7 +72,7 @@ class Lane:
 
     @property
     def is_tied(self) -> bool:
-        return any(passenger.is_tied for passenger in self.active)
+        return any(run.is_tied for run in self.active)
 
     def expect_within(self, seconds: float) -> None:
         deadline = asyncio.get_running_loop().time() + seconds
@@ -82,10 +83,10 @@ class Lane:
         while self.waiting and self.is_free and (first := next(iter(self.waiting))).stored:
             first.start()
 
-    def leave(self, passenger: Passenger) -> None:
-        self.waiting.pop(passenger, None)
-        self.held.discard(passenger)
-        self.active.discard(passenger)
+    def leave(self, run: LaneRun) -> None:
+        self.waiting.pop(run, None)
+        self.held.discard(run)
+        self.active.discard(run)
         self.advance()
 
     def next_number(self) -> int:
@@ -123,9 +124,9 @@ class Lane:
             # Stored after the ends below, or a crash between the two would run those tasks again.
             writer = self._resources.database.writer
             writer.after_commit(lambda: self._count_launch(self.member.last_launch))
-            for passenger in [*self.held, *self.waiting, *self.active]:
-                if passenger.recovered:
-                    passenger.abandon(TaskState.INTERRUPTED, _RESTORED)
+            for run in [*self.held, *self.waiting, *self.active]:
+                if run.recovered:
+                    run.abandon(TaskState.INTERRUPTED, _RESTORED)
         theirs = {(task.input.number, task.task_id): task for task in hello.tasks}
         for number, line in sorted(self.lines.items()):
             task = theirs.pop((number, line.task_id), None)
@@ -153,18 +154,18 @@ class Lane:
             self._expected_by = 0
             self.expect_within(self._resources.limits.drop_grace)
         self.accepting = accepting
-        for passenger in list(self.waiting):
-            passenger.expire_unless_linked_by(None if accepting else self.grace_until)
+        for run in list(self.waiting):
+            run.expire_unless_linked_by(None if accepting else self.grace_until)
         self.advance()
 
     def dismiss(self) -> None:
         """The agent is revoked: it will never be heard again."""
         if self.link:
             self.link.close()
-        for passenger in [*self.held, *self.waiting]:
-            passenger.abandon(TaskState.EXPIRED, "The agent was revoked before the task started.")
-        for passenger in list(self.active):
-            passenger.abandon(TaskState.INTERRUPTED, "The agent was revoked while the task ran.")
+        for run in [*self.held, *self.waiting]:
+            run.abandon(TaskState.EXPIRED, REVOKED_BEFORE_START)
+        for run in list(self.active):
+            run.abandon(TaskState.INTERRUPTED, "The agent was revoked while the task ran.")
         for line in list(self.lines.values()):
             line.end_here(Ending.INTERRUPTED, "The agent was revoked.")
 

@@ -10,9 +10,7 @@ from consortium.server.access import audit
 from consortium.server.store import statements
 from consortium.server.store.writer import Change, Values
 from consortium.server.tasks import approval
-from consortium.server.tasks.stored import (
-    pack,
-)
+from consortium.server.tasks.stored import pack
 
 if TYPE_CHECKING:
     from consortium.server.tasks.run import TaskRun
@@ -34,21 +32,11 @@ def launch_entry(run: "TaskRun") -> Change:
     )
 
 
-def prepare_launch(
-    run: "TaskRun", command: str, arguments: bytes, data: bytes, payload: bytes | None
-) -> Values:
+def prepare_launch(run: "TaskRun", message: approval.LaunchParts) -> Values:
     """Take a launch number, and return the columns that say that the task runs."""
     heading, number = run.heading, run.lane.next_number()
     run.launch = Launch(
-        number,
-        heading.id,
-        command,
-        arguments,
-        data,
-        payload,
-        run.request.timeout,
-        heading.submitted_by,
-        run.secrets,
+        number, heading.id, *message, run.request.timeout, heading.submitted_by, run.secrets
     )
     run.open_line(number)
     heading.started_at = time.time()
@@ -60,10 +48,7 @@ def prepare_launch(
     }
 
 
-async def store_launch(
-    run: "TaskRun", command: str, arguments: bytes, data: bytes, payload: bytes | None
-) -> None:
-    message = command, arguments, data, payload
+async def store_launch(run: "TaskRun", message: approval.LaunchParts) -> None:
     if (
         run.consent
         and not approval.covers(run, run.consent, message)
@@ -77,7 +62,7 @@ async def store_launch(
     if run.stop or run.concluding:
         raise asyncio.CancelledError
     writer = run.resources.database.writer
-    row = prepare_launch(run, *message)
+    row = prepare_launch(run, message)
     writer.write(statements.LAUNCH_TASK, {"where": run.heading.id, **row})
     writer.write(*launch_entry(run))
     writer.after_commit(lambda: send_launch(run))

@@ -3,7 +3,7 @@
 The caller's grants narrow the query. `permissions.may_read` still has the last word on each row.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from consortium.server.store.schema import artifacts, jobs, tasks
 from consortium.server.store.search import Search
 from consortium.server.tasks import permissions
 from consortium.server.tasks.resources import Resources
-from consortium.server.tasks.stored import HEADING_COLUMNS, heading_of
+from consortium.server.tasks.stored import HEADING_COLUMNS, heading_of, unpack_request
 
 _PAST_EVERY_ID = "~"
 TASK_SEARCH = Search("tasks", "id", ("state", "capability", "submitted_by"))
@@ -44,14 +44,6 @@ async def list_tasks(
     everything = Action.READ in caller.role.unlimited
     columns = select(*HEADING_COLUMNS, tasks.c.summary, *([] if everything else [tasks.c.request]))
 
-    def newest(connection: Connection, scope: _Scope, before: str, size: int) -> Iterable[str]:
-        if call.job_id is None:
-            return TASK_SEARCH.keys(connection, *scope, between=("", before), limit=size)
-        # A job is no larger than the fleet. As expressions, other columns offer no index.
-        query = select(tasks.c.id).where(tasks.c.job_id == call.job_id, _within(connection, scope))
-        query = query.where(tasks.c.id.concat("") < before).order_by(tasks.c.id.concat("").desc())
-        return connection.scalars(query.limit(size))
-
     def candidates(connection: Connection) -> Iterator[Row[*tuple[Any, ...]]]:
         kinds = TASK_SEARCH.values(connection)
         for name in TASK_SEARCH.kinds:
@@ -60,7 +52,9 @@ async def list_tasks(
         scopes = _scopes(resources, caller, kinds, call.agent)
         before, size = call.before or _PAST_EVERY_ID, max(call.limit, _LEAST_BATCH)
         while True:
-            found = {each for scope in scopes for each in newest(connection, scope, before, size)}
+            found: set[str] = set()
+            for scope in scopes:
+                found.update(TASK_SEARCH.keys(connection, *scope, between=("", before), limit=size))
             ids = sorted(found, reverse=True)[:size]
             query = columns.where(among(connection, tasks.c.id, ids)).order_by(tasks.c.id.desc())
             yield from connection.execute(query).all()
@@ -192,5 +186,5 @@ def _within(connection: Connection, scope: _Scope) -> ColumnElement[bool]:
 
 
 def _may_read(resources: Resources, caller: Caller, row: Row[*tuple[Any, ...]]) -> bool:
-    request = permissions.unpack_request(row.request)
+    request = unpack_request(row.request)
     return permissions.may_read(resources, caller, heading_of(row), request)

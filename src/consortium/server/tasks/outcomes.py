@@ -1,4 +1,4 @@
-"""Runs a capability's code, and turns whatever comes of it into a final state."""
+"""Turns whatever comes of a capability's code into a final state."""
 
 import asyncio
 import logging
@@ -27,7 +27,7 @@ from consortium.protocol.data import (
 from consortium.protocol.messages import Ending
 from consortium.protocol.states import TaskState
 from consortium.server.fleet.roster import Member
-from consortium.server.tasks.belongings import TaskArtifacts
+from consortium.server.tasks.artifacts import TaskArtifacts
 from consortium.server.tasks.line import CapabilityLine
 
 _MAX_TRACEBACK = 32_768
@@ -81,7 +81,7 @@ def outcome_of_error(error: BaseException, *, launched: bool) -> Outcome:
         error = error.exceptions[0]
     if isinstance(error, asyncio.CancelledError):
         message = "The capability was cancelled by its own code."
-    elif isinstance(error, ConsortiumError) and type(error) is ConsortiumError:
+    elif type(error) is ConsortiumError:
         message = clean_text(str(error)[:4000])
     else:
         message = describe_error(error)

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from consortium.protocol.limits import KIB
 from consortium.server.artifacts.service import derive_id
-from consortium.server.tasks.belongings import TaskArtifacts, Writer
+from consortium.server.tasks.artifacts import TaskArtifacts, TaskArtifactWriter
 from consortium.server.tasks.stored import Stream
 from consortium.support.signals import Signal
 
@@ -17,7 +17,7 @@ class TaskOutput:
 
     def __init__(self, task_id: str, artifacts: TaskArtifacts, changed: Signal) -> None:
         self.inline: dict[str, bytearray] = {}
-        self.overflowed: dict[str, Writer] = {}
+        self.overflowed: dict[str, TaskArtifactWriter] = {}
         self.streams: dict[str, Stream] = {}
         """Filled by `close`."""
         self._task_id = task_id

@@ -4,7 +4,6 @@ from collections.abc import Container, Mapping
 from contextlib import suppress
 from typing import Any
 
-import msgspec
 from sqlalchemy import select
 
 from consortium.errors import NotFoundError, PermissionDeniedError
@@ -15,7 +14,13 @@ from consortium.protocol.states import TaskState
 from consortium.server.access.caller import Caller
 from consortium.server.store import schema
 from consortium.server.tasks.resources import Resources
-from consortium.server.tasks.stored import HEADING_COLUMNS, Heading, Request, heading_of
+from consortium.server.tasks.stored import (
+    HEADING_COLUMNS,
+    Heading,
+    Request,
+    heading_of,
+    unpack_request,
+)
 
 
 def objection(
@@ -104,7 +109,3 @@ def require_right(caller: Caller, right: Right) -> None:
         raise PermissionDeniedError(
             f"{caller} may not do that: it takes the right {right.value!r}."
         )
-
-
-def unpack_request(packed: bytes) -> Request:
-    return msgspec.msgpack.decode(packed, type=Request)

@@ -15,7 +15,7 @@ from consortium.server.catalogue import Offering
 from consortium.server.moved import MovedError
 from consortium.server.store import statements
 from consortium.server.tasks import approval, permissions
-from consortium.server.tasks.belongings import TaskArtifacts
+from consortium.server.tasks.artifacts import TaskArtifacts
 from consortium.server.tasks.conclusion import conclude
 from consortium.server.tasks.lane import Lane
 from consortium.server.tasks.line import CapabilityLine
@@ -51,7 +51,7 @@ _CANCELS_IGNORED = 6
 ServicesFactory = Callable[["TaskRun", TaskRuntime], Services]
 
 
-class Overseer(Protocol):
+class OwningJob(Protocol):
     """A job, as its tasks see it."""
 
     def adopt(self, run: "TaskRun") -> None: ...
@@ -71,9 +71,9 @@ class TaskRun:
     resumed_from: Checkpoint | None = None
     consent: Consent | None = None
     final: StoredTask | None = None
-    job: Overseer | None = None
+    job: OwningJob | None = None
     gated = False
-    """Its job has not let it go yet."""
+    """Its job has not released its batch yet."""
     released_at = 0.0
     turn: asyncio.Future[None] | None = None
     """What a capability waits on while its changed message awaits approval."""

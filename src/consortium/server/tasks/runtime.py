@@ -91,13 +91,13 @@ class TaskRuntime:
             raise CapabilityAuthorError("on_launch must leave the message's task_id as it is")
         if not (isinstance(message.command, str) and 0 < len(message.command) <= 256):
             raise CapabilityAuthorError("the launch message's command must be a handler's name")
-        await store_launch(
-            self._run,
+        parts = (
             clean_text(message.command),
             encode_data(message.arguments),
             encode_data(message.data),
             await _whole(as_payload(message.payload)),
         )
+        await store_launch(self._run, parts)
         return self.launch_message()
 
     async def send(self, data: bytes, payload: PayloadSource) -> None:

@@ -4,27 +4,26 @@ import asyncio
 import logging
 from collections.abc import Awaitable
 from contextlib import suppress
-from typing import Protocol, TypeVar
+from functools import partial
+from typing import Protocol, Self, TypeVar
 
 from msgspec.structs import replace
 from sqlalchemy import func, select
 
 from consortium.errors import ConflictError, NotFoundError, PermissionDeniedError
-from consortium.framework.agents import Services
 from consortium.protocol import calls, records
 from consortium.protocol.access import Action
 from consortium.protocol.states import MOVES, TaskState
 from consortium.server.access import audit
-from consortium.server.access.caller import Caller
+from consortium.server.access.caller import Caller, Session
 from consortium.server.moved import MovedError
 from consortium.server.store import schema
 from consortium.server.tasks import approval, permissions
+from consortium.server.tasks.capability_services import services_for
 from consortium.server.tasks.dispatcher import Dispatcher
-from consortium.server.tasks.offered import services_for
 from consortium.server.tasks.recovery import recover
 from consortium.server.tasks.resources import Resources
 from consortium.server.tasks.run import TaskRun
-from consortium.server.tasks.runtime import TaskRuntime
 from consortium.server.tasks.stored import StoredTask, read_tasks
 from consortium.server.tasks.submission import Submissions
 from consortium.server.tasks.watching import watch_ended, watch_running
@@ -37,24 +36,26 @@ log = logging.getLogger("consortium.tasks")
 
 
 class Perform(Protocol):
-    def __call__(self, who: Caller, call: calls.Call[T], depth: int) -> Awaitable[T]: ...
+    def __call__(self, who: Caller | Session, call: calls.Call[T], depth: int) -> Awaitable[T]: ...
 
 
 class Tasks:
-    submissions: Submissions
     perform: Perform
     """Makes a call of the API, for a task that is so many tasks deep."""
 
-    def __init__(self, resources: Resources) -> None:
-        self.dispatcher = Dispatcher(resources, self._services)
+    def __init__(self, resources: Resources, last_id: str | None) -> None:
+        self.dispatcher = Dispatcher(resources, partial(services_for, self))
+        self.submissions = Submissions(self.dispatcher, last_id)
         self._resources = resources
         self._runs = self.dispatcher.runs
         # Spares the database a query for each chunk of an ended task's output.
         self._being_read: dict[str, StoredTask] = {}
 
-    async def load(self) -> None:
-        rows = await self._resources.database.rows(select(func.max(schema.tasks.c.id)))
-        self.submissions = Submissions(self.dispatcher, rows[0][0])
+    @classmethod
+    async def open(cls, resources: Resources) -> Self:
+        """New ids will sort after every stored one, whatever the clock has done."""
+        ((last_id,),) = await resources.database.rows(select(func.max(schema.tasks.c.id)))
+        return cls(resources, last_id)
 
     async def resume(self) -> None:
         """On a lone server. A node takes an agent's tasks up as it comes to hold the agent."""
@@ -184,6 +185,3 @@ class Tasks:
             raise MovedError
         # It was stored an instant ago, and its run is about to say so.
         return await self._find(task_id)
-
-    def _services(self, run: TaskRun, runtime: TaskRuntime) -> Services:
-        return services_for(self, run, runtime)

@@ -1,6 +1,7 @@
 """What a task keeps in its row, and the API's record made from that."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -29,7 +30,7 @@ class Request(Struct, omit_defaults=True):
     """How many tasks lie between this one and an operator."""
 
     def asks_the_same_as(self, packed: bytes) -> bool:
-        other = msgspec.msgpack.decode(packed, type=Request)
+        other = unpack_request(packed)
         same = (self.lookup, self.target) == (other.lookup, other.target)
         return same and decode_data(self.arguments) == decode_data(other.arguments)
 
@@ -86,7 +87,12 @@ class Heading(Struct):
     finished_at: float | None = None
     job_id: str | None = None
 
-    def summary_fields(self, message: str) -> tuple[Any, ...]:
+    def summary_fields(
+        self, message: str
+    ) -> tuple[
+        str, str, str, TaskState, str, str, datetime, datetime | None, datetime | None, str | None
+    ]:
+        """Those of a `TaskSummary`, with which a `Task` begins too."""
         return (
             self.id,
             self.agent,
@@ -114,7 +120,7 @@ class StoredTask(Struct):
         data = decode_data(result.data)
         for name, stream in result.output.items():
             data[name] = stream.text
-        return records.Task(  # type: ignore[call-arg]
+        return records.Task(
             *self.heading.summary_fields(result.message),
             decode_data(self.request.arguments),
             data,
@@ -141,6 +147,10 @@ TASK_BYTES = (
 )
 
 
+def unpack_request(packed: bytes) -> Request:
+    return msgspec.msgpack.decode(packed, type=Request)
+
+
 def heading_of(row: Row[*tuple[Any, ...]]) -> Heading:
     return msgspec.convert(row, Heading, from_attributes=True)
 
@@ -157,7 +167,7 @@ def read_tasks(
     found = {}
     for row in connection.execute(select(tasks).where(condition).order_by(tasks.c.id)):
         result = decode(row.result, type=Result) if row.result else Result()
-        request = decode(row.request, type=Request)
+        request = unpack_request(row.request)
         consent = decode(row.approval, type=Consent) if row.approval else None
         found[row.id] = StoredTask(heading_of(row), request, result, [], [], consent), row
     if bare or not found:

@@ -71,7 +71,7 @@ class Submissions:
         query = select(tasks.id, tasks.request, tasks.submitted_by).where(tasks.key == call.key)
         rows = [row for row in await database.rows(query) if row.submitted_by == caller.name]
         if rows and not self.request(call, 0)[0].asks_the_same_as(rows[0].request):
-            raise ConflictError("That idempotency key was used for a different request.")
+            raise key_is_taken()
         return sorted(row.id for row in rows)
 
     def request(self, call: Submit | SubmitJob, depth: int) -> tuple[Request, bytes]:
@@ -127,10 +127,18 @@ class Submissions:
         self._resources.disk.claim(tasks * (_ROW_ALLOWANCE + 2 * len(arguments)))
 
     def new_run(
-        self, caller: Caller, lane: Lane, offering: Offering, request: Request, arguments: bytes
+        self,
+        caller: Caller,
+        lane: Lane,
+        offering: Offering,
+        request: Request,
+        arguments: bytes,
+        job_id: str | None = None,
     ) -> TaskRun:
         task_id, name = self.ids.next(), lane.member.name
-        heading = Heading(task_id, name, offering.name, TaskState.QUEUED, caller.name, time.time())
+        heading = Heading(
+            task_id, name, offering.name, TaskState.QUEUED, caller.name, time.time(), job_id=job_id
+        )
         return self._dispatcher.new_run(lane, offering, heading, request, arguments)
 
     def hold(self, caller: Caller, run: TaskRun) -> Change:
@@ -170,7 +178,7 @@ class Submissions:
         ):
             # The launch joins the first commit, and one audit record tells of both.
             lane.active.add(run)
-            row |= prepare_launch(run, offering.cls.name, run.arguments, b"", None)
+            row |= prepare_launch(run, approval.as_submitted(run))
             return [(statements.ADD_TASK, row), launch_entry(run)]
         if run.consent:
             lane.held.add(run)
@@ -213,3 +221,7 @@ class Submissions:
 
 def queue_is_full(agent: str, most: int) -> LimitError:
     return LimitError(f"The queue of {agent} is full, at {most:,} tasks.")
+
+
+def key_is_taken() -> ConflictError:
+    return ConflictError("That idempotency key was used for a different request.")

@@ -24,17 +24,17 @@ async def watch_running(run: TaskRun, cursor: Cursor, most: int) -> Update | Non
         }
         events = run.timeline.events[cursor.events : cursor.events + MAX_EVENTS]
         writers = list(run.artifacts.writers.values())[cursor.artifacts :]
-        moved = replace(
+        advanced = replace(
             cursor,
             events=cursor.events + len(events),
             artifacts=cursor.artifacts + len(writers),
             progress=run.timeline.published,
             state=run.heading.state,
         )
-        output = await _read_output(run.resources.artifacts, sources, moved, most)
-        if moved != cursor:
+        output = await _read_output(run.resources.artifacts, sources, advanced, most)
+        if advanced != cursor:
             begun = [writer.growing.snapshot() for writer in writers]
-            return Update(events, output, begun, moved, None, _sizes(sources))
+            return Update(events, output, begun, advanced, None, _sizes(sources))
         await run.changed.wait()
     return None
 
@@ -44,18 +44,18 @@ async def watch_ended(artifacts: Artifacts, task: StoredTask, cursor: Cursor, mo
     for name, stream in task.result.output.items():
         exact = stream.artifact_id or stream.text.encode()
         sources[name] = exact, stream.size if stream.artifact_id else len(exact)
-    moved = replace(
+    advanced = replace(
         cursor,
         events=len(task.events),
         artifacts=len(task.artifacts),
         progress=task.result.progress,
         state=task.heading.state,
     )
-    output = await _read_output(artifacts, sources, moved, most)
-    more = most and any(getattr(moved, name) < size for name, (_, size) in sources.items())
+    output = await _read_output(artifacts, sources, advanced, most)
+    more = most and any(getattr(advanced, name) < size for name, (_, size) in sources.items())
     record = None if more else task.record()
     events, begun = task.events[cursor.events :], task.artifacts[cursor.artifacts :]
-    return Update(events, output, begun, moved, record, _sizes(sources))
+    return Update(events, output, begun, advanced, record, _sizes(sources))
 
 
 def _sizes(sources: Sources) -> dict[str, int]:
@@ -63,10 +63,7 @@ def _sizes(sources: Sources) -> dict[str, int]:
 
 
 async def _read_output(
-    artifacts: Artifacts,
-    sources: Sources,
-    cursor: Cursor,
-    most: int,
+    artifacts: Artifacts, sources: Sources, cursor: Cursor, most: int
 ) -> list[Output]:
     """Moves `cursor` on."""
     output = []

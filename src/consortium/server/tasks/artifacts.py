@@ -16,7 +16,7 @@ from consortium.support.signals import Signal
 
 
 @dataclass(slots=True)
-class Writer:
+class TaskArtifactWriter:
     growing: GrowingArtifact
     discarded: bool = False
 
@@ -45,7 +45,7 @@ class Writer:
 
 class TaskArtifacts:
     def __init__(self, resources: Resources, heading: Heading, changed: Signal) -> None:
-        self.writers: dict[str, Writer] = {}
+        self.writers: dict[str, TaskArtifactWriter] = {}
         self.borrowed: set[str] = set()
         """Those that it has asked for by id. Retention leaves them while the task runs."""
         self.closed = False
@@ -53,10 +53,10 @@ class TaskArtifacts:
         self._heading = heading
         self._changed = changed
 
-    def create(self, name: str) -> Writer:
+    def create(self, name: str) -> TaskArtifactWriter:
         return self.open(derive_id(self._heading.id, "named", name), name)
 
-    def open(self, artifact_id: str, name: str) -> Writer:
+    def open(self, artifact_id: str, name: str) -> TaskArtifactWriter:
         if writer := self.writers.get(artifact_id):
             return writer
         if self.closed:
@@ -67,7 +67,7 @@ class TaskArtifacts:
         growing = self._resources.artifacts.create(
             artifact_id, name, heading.submitted_by, heading.id
         )
-        self.writers[artifact_id] = writer = Writer(growing)
+        self.writers[artifact_id] = writer = TaskArtifactWriter(growing)
         self._changed.notify()
         return writer
 
@@ -88,7 +88,6 @@ class TaskArtifacts:
 
     async def read(self, artifact_id: str, offset: int = 0) -> AsyncIterator[bytes]:
         await self.get(artifact_id)
-        self.borrowed.add(artifact_id)
         async for chunk in self._resources.artifacts.chunks(artifact_id, offset):
             yield chunk
 
@@ -113,7 +112,7 @@ class TaskArtifacts:
                 growing = await self._resources.artifacts.reopen(record, size)
                 if size is not None and growing.record.size < size:
                     raise ConflictError(f"its artifact {record.name!r} has lost data")
-            self.writers[record.id] = Writer(growing)
+            self.writers[record.id] = TaskArtifactWriter(growing)
 
     async def close(self, *, complete: bool) -> None:
         self.closed = True
