@@ -1,1 +1,1 @@
-"""The commands that run a server in their own process: `server`, `up` and `demo`."""
+"""The commands of the server's own machine: they run a server, or work on its data folder."""

@@ -61,6 +61,9 @@ class GetMetrics(Call[str]):
     pass
 
 
+# Tasks.
+
+
 class Submit(Call[list[records.Task]]):
     target: Target
     capability: Text
@@ -94,6 +97,17 @@ class WatchTask(Call[records.Update]):
     """The most bytes of each stream in one update; 0 leaves output out."""
 
 
+class InputMessage(Struct, array_like=True, gc=False):
+    data: bytes
+    payload: bytes
+
+
+class SendInput(Call[records.InputPosition]):
+    task_id: Text
+    after: Offset
+    messages: list[InputMessage]
+
+
 class CancelTask(Call[records.Task]):
     task_id: Text
 
@@ -123,6 +137,9 @@ class CountTasks(Call[list[records.TaskCount]]):
     period: Annotated[int, Meta(ge=60, le=7 * 86400)] = 3600
     """Seconds. The last period is the one that holds the present."""
     periods: Annotated[int, Meta(ge=1, le=400)] = 24
+
+
+# Jobs.
 
 
 class SubmitJob(Call[jobs.Job]):
@@ -188,15 +205,7 @@ class ListJobs(Call[list[jobs.JobSummary]]):
     limit: PageSize = 100
 
 
-class InputMessage(Struct, array_like=True, gc=False):
-    data: bytes
-    payload: bytes
-
-
-class SendInput(Call[records.InputPosition]):
-    task_id: Text
-    after: Offset
-    messages: list[InputMessage]
+# Schedules.
 
 
 class AddSchedule(Call[schedules.Schedule]):
@@ -225,6 +234,9 @@ class PauseSchedule(Call[schedules.Schedule]):
 class RemoveSchedule(Call[None]):
     removes = True
     name: Text
+
+
+# Agents and invites.
 
 
 class ListAgents(Call[list[records.Agent]]):
@@ -275,6 +287,9 @@ class RevokeInvite(Call[None]):
     invite_id: Text
 
 
+# The CA, nodes and capabilities.
+
+
 class GetCa(Call[records.Authorities]):
     pass
 
@@ -306,6 +321,9 @@ class ReloadCapabilities(Call[list[str]]):
 
 class GetCapability(Call[records.Capability]):
     name: Text
+
+
+# Artifacts.
 
 
 class ListArtifacts(Call[list[records.Artifact]]):
@@ -350,6 +368,9 @@ class FinishArtifact(Call[records.Artifact]):
 class DeleteArtifact(Call[None]):
     removes = True
     artifact_id: Text
+
+
+# Users, tokens, roles and the audit log.
 
 
 class ListUsers(Call[list[access.User]]):

@@ -132,12 +132,12 @@ class Update(Struct):
     cursor: Cursor
     task: Task | None
     """Set in the last update: the task has ended and all its output has been given."""
+    written: dict[str, int] = {}
+    """The size of each stream of output so far."""
 
     @property
     def progress(self) -> Progress | None:
         return self.cursor.progress
-    written: dict[str, int] = {}
-    """The size of each stream of output so far."""
 
 
 class InputPosition(Struct):
@@ -164,7 +164,7 @@ class Agent(Struct):
     """Whether the host's owner has paused it, so that it denies every new task."""
     enrolled_at: datetime
     conflict: str | None
-    """Set when two machines use this agent's identity."""
+    """Why a link was lately refused: two machines use this identity, or its version differs."""
     certified_until: datetime
     """When its certificate ends. An agent that is still offline then must rejoin."""
     node: str | None = None

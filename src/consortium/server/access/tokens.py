@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from msgspec.structs import astuple
+from msgspec.structs import asdict
 from sqlalchemy import Row
 
 from consortium.errors import AuthenticationError, NotFoundError
@@ -102,8 +102,8 @@ class Tokens:
         parent: Session | None = None,
     ) -> NewToken:
         token, now = _PREFIX + secrets.token_urlsafe(32), time.time()
-        session = Session(secrets.token_hex(6), user, now, None if ttl is None else now + ttl)
-        session.browser, session.parent = browser, parent.id if parent else None
+        expires_at, parent_id = None if ttl is None else now + ttl, parent.id if parent else None
+        session = Session(secrets.token_hex(6), user, now, expires_at, browser, parent_id)
         record = session.record()
         row = {
             "id": session.id,
@@ -119,7 +119,7 @@ class Tokens:
             *along, (statements.ADD_TOKEN, row), audit.entry(actor, "token.created", **details)
         )
         self._sessions[hash_secret(token)] = session
-        return NewToken(*astuple(record), token)  # type: ignore[call-arg]
+        return NewToken(**asdict(record), token=token)
 
     def revoke(self, actor: str, session: Session) -> None:
         """In force at once, and on disk after the writer's next commit."""

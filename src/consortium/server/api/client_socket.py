@@ -15,7 +15,7 @@ from consortium.protocol.complaints import invalid
 from consortium.protocol.data import clean_text
 from consortium.protocol.frames import FrameDecoder
 from consortium.server.access.caller import Session
-from consortium.server.api.operations import MAX_ERROR, Api
+from consortium.server.api.operations import MAX_ERROR, SERVER_FAULT, Api
 
 MAX_CALLS = 50_000
 
@@ -88,7 +88,7 @@ class ClientSocket(MessageSocket):
             self._refuse(call_id, error)
         except Exception:  # The client must not be left waiting.
             log.exception("The call %s failed", type(call).__name__)
-            self._refuse(call_id, ConsortiumError("The server failed. Its log says why."))
+            self._refuse(call_id, ConsortiumError(SERVER_FAULT))
         self._calls.pop(call_id, None)
 
     def _refuse(self, call_id: int, error: ConsortiumError) -> None:

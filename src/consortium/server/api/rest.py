@@ -28,7 +28,7 @@ from consortium.server.api import (
 )
 from consortium.server.api.bridge import PREFIX
 from consortium.server.api.monitoring_routes import get_metrics, health, readiness
-from consortium.server.api.operations import MAX_ERROR, Api
+from consortium.server.api.operations import MAX_ERROR, SERVER_FAULT, Api
 
 _ROUTES: list[Any] = [
     value
@@ -102,7 +102,7 @@ def make_app(api: Api, tokens: Tokens) -> Litestar:
 
 
 def _error_response(request: Request[Any, Any, Any], error: Exception) -> Response[Any]:
-    status, code, message = 500, "error", "The server failed. Its log says why."
+    status, code, message = 500, "error", SERVER_FAULT
     if isinstance(error, ConsortiumError):
         status, code, message = error.status, error.code, str(error)
     elif isinstance(error, RecursionError):

@@ -14,7 +14,7 @@ from litestar.types import Message, Scope
 from consortium.errors import AuthenticationError, ConsortiumError
 from consortium.protocol.limits import MIB
 from consortium.server.access.tokens import Tokens
-from consortium.server.api.operations import Api
+from consortium.server.api.operations import SERVER_FAULT, Api
 from consortium.server.console import pages
 from consortium.server.console.guard import browser_session
 from consortium.server.console.rendering import CONTENT_POLICY
@@ -61,7 +61,7 @@ def _error_page(visit: Any, error: Exception) -> Response[Any]:
     assert isinstance(visit, Visit)
     if isinstance(error, AuthenticationError):
         return visit.redirect("/sign-in", next=visit.link() if visit.method == "GET" else None)
-    status, message = 500, "The server failed. Its log says why."
+    status, message = 500, SERVER_FAULT
     if isinstance(error, ConsortiumError):
         status, message = error.status, str(error)
     elif isinstance(error, HTTPException) and error.status_code < 500:

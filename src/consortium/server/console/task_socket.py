@@ -21,7 +21,7 @@ from consortium.protocol.data import encode_data
 from consortium.protocol.limits import KIB, MIB
 from consortium.protocol.records import Cursor, Output
 from consortium.server.access.caller import Session
-from consortium.server.api.operations import Api
+from consortium.server.api.operations import SERVER_FAULT, Api
 from consortium.support.ids import ID_PATTERN
 
 TASK_SOCKET_PATH = re.compile(f"/tasks/({ID_PATTERN})/socket".encode())
@@ -181,7 +181,7 @@ class TaskSocket(WSListener):
             self._refuse(str(error))
         elif error:
             log.error("The socket of task %s failed", self._task_id, exc_info=error)
-            self._refuse("The server failed. Its log says why.")
+            self._refuse(SERVER_FAULT)
 
     def _refuse(self, message: str) -> None:
         if self in self._open:

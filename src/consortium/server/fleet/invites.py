@@ -74,11 +74,11 @@ class Invites:
         await self._database.writer.commit(
             (statements.ADD_INVITE, row),
             audit.entry(
-                caller.name, "invite.created", invite=_short(secret), **msgspec.structs.asdict(call)
+                caller.name, "invite.created", invite=_id_of(secret), **msgspec.structs.asdict(call)
             ),
         )
         token = Invite(self._addresses, self._authority.ca_fingerprint, secret, replaced).encode()
-        return records.Invite(_short(secret), token, moment(expires_at), call.uses, call.labels)
+        return records.Invite(_id_of(secret), token, moment(expires_at), call.uses, call.labels)
 
     async def select(self, _: Caller, call: calls.ListInvites) -> list[records.OpenInvite]:
         invites, users = schema.invites.c, schema.users.c
@@ -157,8 +157,15 @@ class Invites:
                 f"invite from `consortium invite --replace {name}`."
             )
         labels = (holder.labels if holder else {}) | msgspec.msgpack.decode(invite.labels)
-        member = Member(agent_id, name, key_id, labels, time.time())
-        member.issuer, member.certified_until = issued.issuer, issued.expires_at
+        member = Member(
+            agent_id,
+            name,
+            key_id,
+            labels,
+            time.time(),
+            issuer=issued.issuer,
+            certified_until=issued.expires_at,
+        )
         await self._database.writer.commit(
             (statements.USE_INVITE, {"where": secret_hash, "uses_left": invite.uses_left - 1}),
             *([holder.revocation()] if holder else []),
@@ -169,7 +176,7 @@ class Invites:
                 agent=name,
                 address=address,
                 labels=labels,
-                invite=_short(request.secret),
+                invite=_id_of(request.secret),
                 replaced=holder is not None,
             ),
         )
@@ -179,6 +186,6 @@ class Invites:
         return Enrolled(agent_id, name, certificate, ca_pem)
 
 
-def _short(secret: str) -> str:
+def _id_of(secret: str) -> str:
     """An invite's id, which gives nothing away."""
     return hash_secret(secret)[:_ID_LENGTH]
