@@ -9,6 +9,7 @@ from consortium.errors import AuthenticationError, LimitError
 from consortium.protocol.invites import Invite
 from consortium.server.access.throttle import BURST
 from consortium.server.access.tokens import KEPT_SECONDS
+from consortium.server.store import statements
 from tests.processes import PATIENCE
 from tests.server.access.office import Office
 
@@ -89,3 +90,12 @@ async def test_a_token_is_swept_a_week_after_it_expires(office):
     assert {token.user for token in await office.client.list_tokens()} == {"admin", recent.name}
     with pytest.raises(AuthenticationError):
         await old.server_info()
+
+
+async def test_a_token_that_outlived_its_user_is_refused_and_stops_no_start(office):
+    user = await office.user(role="viewer")
+    removal = statements.REMOVE_USER, {"where": user.name, "removed_at": time.time()}
+    await office.server.resources.database.writer.commit(removal)
+    await office.restart_server()
+    with pytest.raises(AuthenticationError):
+        await (await office.signed_in(user.profile.token)).server_info()
