@@ -1,5 +1,7 @@
 """One server behind two proxies, which stand for two nodes."""
 
+import asyncio
+import sys
 from dataclasses import replace as changed
 
 import pytest
@@ -7,12 +9,14 @@ from msgspec.structs import replace
 
 from consortium.agent import uplink
 from consortium.agent.enrolment import enrol
+from consortium.agent.identity import Identity, change_record
 from consortium.agent.status import read_status
 from consortium.client import AsyncClient, Client, Profile, connection
 from consortium.errors import UnavailableError, UnreachableError
 from consortium.link.rota import Rota
 from consortium.protocol.invites import Invite
 from consortium.protocol.limits import KIB
+from consortium.protocol.messages import Refusal
 from consortium.server.api.operations import Api
 from consortium.server.gateway.agent_link import AgentLink
 from consortium.testing import Harness
@@ -189,3 +193,55 @@ async def test_an_unavailable_node_is_left_until_all_have_said_so(monkeypatch):
                 with pytest.raises(UnavailableError, match="No database"):
                     await client.server_info()
                 assert len(refusals) == 1
+
+
+def slow_to_answer(monkeypatch, dialler, address):
+    """Its handshake takes many head starts, as on a node that a whole fleet is moving to."""
+    dial = dialler._dial
+
+    async def slow_dial(self, to):
+        if address in to:
+            await asyncio.sleep(0.3)
+        return await dial(self, to)
+
+    monkeypatch.setattr(dialler, "_dial", slow_dial)
+    monkeypatch.setattr(sys.modules[dialler.__module__], "HEAD_START_SECONDS", 0.01)
+
+
+async def test_a_client_that_is_turned_away_waits_for_a_busy_node(monkeypatch):
+    async with Harness() as harness:
+        profile, perform = harness.client.profile, Api.perform
+        target = profile.url.removeprefix("https://")
+        with Proxy(target) as unavailable, Proxy(target) as busy:
+
+            async def unless_unavailable(api, session, call):
+                if not busy.accepted:
+                    raise UnavailableError("No database.")
+                return await perform(api, session, call)
+
+            monkeypatch.setattr(Api, "perform", unless_unavailable)
+            slow_to_answer(monkeypatch, connection.Connection, busy.address)
+            url = f"https://{unavailable.address},https://{busy.address}"
+            async with AsyncClient(replace(profile, url=url)) as client:
+                assert (await client.server_info()).user == "admin"
+
+
+async def test_an_agent_that_is_turned_away_waits_for_a_busy_node(monkeypatch):
+    async with Harness() as harness:
+        folder, on_hello, taken = harness.agent_folder, AgentLink._on_hello, []
+        [target] = Identity.load(folder).addresses
+        with Proxy(target) as draining, Proxy(target) as busy:
+
+            def unless_draining(link, hello):
+                if busy.connections:
+                    taken.append(on_hello(link, hello))
+                else:
+                    link.send(Refusal(UnavailableError.code, "This node is draining."))
+                    link.close()
+
+            monkeypatch.setattr(AgentLink, "_on_hello", unless_draining)
+            slow_to_answer(monkeypatch, uplink.Uplink, busy.address)
+            change_record(folder, addresses=[draining.address, busy.address])
+            harness.cut_link()
+            await async_wait_until(lambda: taken, timeout=8)
+            assert draining.accepted <= 1

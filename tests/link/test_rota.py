@@ -55,3 +55,8 @@ async def test_when_all_fail_each_was_dialled_once_and_is_named():
 
 def test_hosts_spread_over_every_order():
     assert len({tuple(Rota.shuffled("abc", head_start=1).order) for _ in range(500)}) == 6
+
+
+async def test_a_last_resort_is_dialled_once_the_others_have_failed():
+    rota, nodes = Rota(["down", "up"], head_start=3600), Nodes()
+    assert await rota.first_to_answer(nodes.dial, last_resorts={"up"}) == ("up", "up")

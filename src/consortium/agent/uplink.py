@@ -15,7 +15,7 @@ from consortium import __version__
 from consortium.agent import certificate
 from consortium.agent.identity import KEY_FILE, RECORD_FILE, Identity
 from consortium.agent.runtime import Runtime
-from consortium.errors import ConsortiumError, UnreachableError, error_from_code
+from consortium.errors import ConsortiumError, UnavailableError, UnreachableError, error_from_code
 from consortium.link.rota import NoAnswerError, Rota
 from consortium.link.socket import CONNECT_SECONDS, HEARTBEAT_SECONDS, MessageSocket, dial
 from consortium.protocol.data import encode_data
@@ -109,6 +109,7 @@ class Uplink:
         self._heartbeat = heartbeat
         self._servers_heartbeat = math.inf
         self._rota = Rota.shuffled(identity.addresses, head_start=HEAD_START_SECONDS)
+        self._turned_away_by: set[str] = set()
         self._instance = secrets.token_hex(16)
         self._link: Link | None = None
         self._told: Status | None = None
@@ -133,6 +134,10 @@ class Uplink:
                 started, failed = loop.time(), 1
                 await self._serve(address, link)
                 self._rota.put_last(address)
+                if isinstance(link.refusal, UnavailableError):
+                    self._turned_away_by.add(address)
+                else:
+                    self._turned_away_by.clear()
                 if link.welcome and not link.refusal and loop.time() - started > _STEADY_SECONDS:
                     failures = 0
             # The pause grows only once every address has had its turn.
@@ -185,7 +190,9 @@ class Uplink:
         sole = len(self._rota.order) == 1
         balanced = sole and self._servers_heartbeat < _CLUSTER_HEARTBEAT_SECONDS
         rounds = _DIALS_AT_A_BALANCER if balanced else 1
-        return await self._rota.first_to_answer(self._dial, Link.close, rounds=rounds)
+        return await self._rota.first_to_answer(
+            self._dial, Link.close, rounds=rounds, last_resorts=self._turned_away_by
+        )
 
     async def _dial(self, address: str) -> Link:
         link = self.new_link(

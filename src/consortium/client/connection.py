@@ -2,7 +2,6 @@
 
 import asyncio
 import ssl
-from collections import Counter
 from functools import cache, lru_cache
 from typing import Any, TypeVar
 
@@ -57,7 +56,7 @@ class Connection:
         self._rota = Rota(profile.urls, head_start=HEAD_START_SECONDS)
         self.url = profile.urls[0]
         """The one that answered last."""
-        self._turned_away: Counter[int] = Counter()
+        self._turned_away_by: dict[int, list[str]] = {}
         self._reconnect_for = reconnect_for
         self._socket: _Socket | None = None
         self._dialling: asyncio.Task[None] | None = None
@@ -88,7 +87,7 @@ class Connection:
             raise
         finally:
             del self._pending[call_id]
-            self._turned_away.pop(call_id, None)
+            self._turned_away_by.pop(call_id, None)
 
     async def close(self) -> None:
         socket, self._socket = self._socket, None
@@ -104,8 +103,8 @@ class Connection:
         if call is None or reply is None or reply.done():
             return
         if message.error == UnavailableError.code and self._socket:
-            self._turned_away[message.id] += 1
-            if self._turned_away[message.id] < len(self._rota.order):
+            (urls := self._turned_away_by.setdefault(message.id, [])).append(self.url)
+            if len(urls) < len(self._rota.order):
                 self._socket.close()
                 return
         try:
@@ -143,8 +142,11 @@ class Connection:
         give_up = loop.time() + (self._reconnect_for if self._was_connected else 0)
         failures = 0
         while self._pending:
+            unavailable = {url for urls in self._turned_away_by.values() for url in urls}
             try:
-                self.url, socket = await self._rota.first_to_answer(self._dial, _Socket.close)
+                self.url, socket = await self._rota.first_to_answer(
+                    self._dial, _Socket.close, last_resorts=unavailable
+                )
             except NoAnswerError as error:
                 if refusal := error.refusal():
                     return self._fail_all(refusal)

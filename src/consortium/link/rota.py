@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from typing import TypeVar
 
 from consortium.errors import ConsortiumError, UnreachableError
@@ -50,18 +50,22 @@ class Rota:
         hang_up: Callable[[T], object] = lambda _: None,
         *,
         rounds: int = 1,
+        last_resorts: Collection[str] = (),
     ) -> tuple[str, T]:
         """Dial in order, the next at once when one fails. Those that do not answer go last.
 
         A slow dial is not given up, since it may hold a place in a busy server's queue.
         `hang_up` gets what a loser made. Further `rounds` repeat only dials that hang.
+        `last_resorts` wait until the other dials have failed: a node that turns callers away
+        answers quickly, and would win every race against one that is busy taking them.
         """
         waiting, problems = self.order * rounds, {}
         dials: dict[asyncio.Future[T], str] = {}
         try:
             while waiting or dials:
-                if waiting:
-                    address = waiting.pop(0)
+                hopeful = any(each not in last_resorts for each in dials.values())
+                if due := [each for each in waiting if not (hopeful and each in last_resorts)]:
+                    waiting.remove(address := due[0])
                     dials[asyncio.ensure_future(dial(address))] = address
                 patience = self._head_start * random.uniform(0.75, 1.25) if waiting else None
                 await asyncio.wait(dials, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
