@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from consortium.agent.cli import _signal_agent
+from consortium.agent.leaving import _signal_agent
 from consortium.support.files import lock_folder
 from tests.processes import Fleet
 

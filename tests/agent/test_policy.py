@@ -9,7 +9,6 @@ from consortium.agent.policy import (
     PolicyFile,
     grants_full_control,
     install_policy,
-    is_paused,
     pause,
     resume,
     write_policy,
@@ -45,11 +44,11 @@ def test_a_pause_denies_everything(tmp_path):
     write_policy(tmp_path, [])
     policy = PolicyFile(tmp_path)
     pause(tmp_path)
-    assert is_paused(tmp_path)
+    assert policy.paused()
     with pytest.raises(PolicyDeniedError, match="paused"):
         policy.rules_for("ping")
     resume(tmp_path)
-    assert not is_paused(tmp_path)
+    assert not policy.paused()
     policy.rules_for("ping")
 
 

@@ -1,5 +1,6 @@
 """The unit's own command, signalled as `KillMode=process` does: the agent alone."""
 
+import json
 import re
 import shlex
 import signal
@@ -28,8 +29,8 @@ def agent(fleet):
     return agent.start()
 
 
-def start(fleet, agent, after, **arguments):
-    held = Held(fleet.folder, agent.name, "set -e; echo $$", after)
+def start(fleet, agent, after, before="echo $$", **arguments):
+    held = Held(fleet.folder, agent.name, f"set -e; {before}", after)
     task = fleet.client().submit(agent.name, "exec", held.arguments | arguments)
     held.wait_started()
     output = wait_until(lambda: next(fleet.client().watch(task.id)).output)
@@ -45,7 +46,7 @@ def gone(process):
 
 def holders_of(process):
     mark = ["consortium-agent-handover", str(process.pid)]
-    return [x for x in psutil.process_iter(["cmdline"]) if (x.info["cmdline"] or [])[-2:] == mark]
+    return [x for x in psutil.process_iter(["cmdline"]) if (x.info["cmdline"] or [])[3:5] == mark]
 
 
 def test_an_upgrade_goes_on_writing_after_a_restart_and_its_task_says_so(fleet, agent):
@@ -59,7 +60,7 @@ def test_an_upgrade_goes_on_writing_after_a_restart_and_its_task_says_so(fleet, 
     said = f"left running, as process {upgrade.pid}. Its further output goes to {log}."
     assert said in task.message
     assert said in fleet.agent_cli("log", "--data", agent.folder).stdout.decode()
-    assert len(holders_of(upgrade)) == 2
+    assert len(holders_of(upgrade)) == 3
     held.finish()
     wait_until(lambda: not holders_of(upgrade))
     assert b"unpacked\n" in log.read_bytes() and b"warned\n1\n" in log.read_bytes()
@@ -83,6 +84,38 @@ def test_half_an_input_is_not_taken_for_all_of_it(fleet, agent):
     assert "input had not ended" in fleet.client().wait(task.id, PATIENCE).message
     log = agent.folder / HANDOVER_FOLDER / f"{task.id}.log"
     assert wait_until(log.read_text) == "124\n"
+
+
+def left_running(fleet, agent):
+    status = fleet.agent_cli("status", "--data", agent.folder, "--json")
+    return json.loads(status.stdout)["left_running"]
+
+
+@pytest.mark.parametrize("before", ["echo $$", "trap '' TERM; echo $$; exec >&- 2>&-"])
+def test_the_owner_sees_what_was_left_running_and_leave_stops_it(fleet, agent, before):
+    _, task, command = start(fleet, agent, "true", before=before)
+    agent.stop()
+    log = agent.folder / HANDOVER_FOLDER / f"{task.id}.log"
+    assert left_running(fleet, agent) == [{"pid": command.pid, "log": str(log)}]
+    shown = fleet.agent_cli("status", "--data", agent.folder).stdout.decode()
+    assert f"process {command.pid}" in shown and str(log) in shown
+
+    neighbour = fleet.add_agent(f"beside-{agent.name}")
+    assert left_running(fleet, neighbour) == []
+    assert fleet.agent_cli("leave", "--data", neighbour.folder).returncode == 0
+    assert not gone(command)
+
+    done = fleet.agent_cli("leave", "--data", agent.folder)
+    assert (done.returncode, gone(command)) == (0, True)
+    assert f"process {command.pid}" in done.stderr.decode()
+    wait_until(lambda: not holders_of(command))
+
+
+def test_a_command_that_was_left_running_can_itself_leave(fleet, agent):
+    held, _, _ = start(fleet, agent, f"{agent.args[0]} leave --data {agent.folder}")
+    agent.stop()
+    held.finish()
+    assert not (agent.folder / "identity.toml").exists()
 
 
 @pytest.mark.parametrize("how", ["ctrl-c", "leave", "no flag"])

@@ -2,12 +2,9 @@
 
 import json
 import shlex
-import shutil
-import signal
 import socket
 import sys
 import tempfile
-from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,17 +14,14 @@ from consortium import __version__
 from consortium.agent import certificate, policy
 from consortium.agent.activity import Entry, read_activity
 from consortium.agent.identity import (
-    KEY_FILE,
-    RECORD_FILE,
-    REJOIN_FOLDER,
     Identity,
     change_record,
     is_enrolled,
 )
-from consortium.agent.journal import JOURNAL_FOLDER
+from consortium.agent.leaving import end_enrolment, left_running
 from consortium.agent.registry import HandlerRegistry
 from consortium.agent.service import DRAIN_SECONDS, AgentService
-from consortium.agent.status import STATUS_FILE, read_status
+from consortium.agent.status import read_status
 from consortium.errors import ConflictError, NotFoundError
 from consortium.link.socket import HEARTBEAT_SECONDS
 from consortium.protocol.invites import MAX_TOKEN_LENGTH, Invite, fingerprint
@@ -47,11 +41,9 @@ from consortium.support.command_line import (
     set_up_logging,
 )
 from consortium.support.display import printable
-from consortium.support.files import explained, lock_folder, sync_folder
+from consortium.support.files import lock_folder
 from consortium.support.folders import default_agent_folder
 from consortium.support.service_files import installed_program, service_file, service_options
-
-_STOP_SECONDS = DRAIN_SECONDS + 5
 
 _data_option = click.option(
     "--data",
@@ -230,7 +222,7 @@ def status(folder: Path, as_json: bool) -> None:
     identity = Identity.load(folder)
     link = read_status(folder)
     rules = policy.PolicyFile(folder)
-    paused = policy.is_paused(folder)
+    paused, commands = rules.paused(), left_running(folder)
     if as_json:
         print_json(
             {
@@ -245,6 +237,7 @@ def status(folder: Path, as_json: bool) -> None:
                 "paused": paused,
                 "allowed": rules.allowed(),
                 "policy_problem": rules.problem(),
+                "left_running": [{"pid": pid, "log": log} for pid, log in commands.items()],
             }
         )
         return
@@ -259,6 +252,8 @@ def status(folder: Path, as_json: bool) -> None:
     }
     for name, value in fields.items():
         say(f"{name}:".ljust(9) + printable(value))
+    for pid, log in commands.items():
+        say(printable(f"A command was left running, as process {pid}. Its log is {log}."))
 
 
 @agent.command()
@@ -332,39 +327,8 @@ def resume(folder: Path) -> None:
 @agent.command()
 @_data_option
 def leave(folder: Path) -> None:
-    """Stop the agent and end this host's enrolment."""
-    if not (is_enrolled(folder) or (folder / KEY_FILE).exists()):
-        raise NotFoundError(f"No agent is enrolled in {folder}.")
-    with ExitStack() as stack:
-        # The first signal lets running tasks finish, and the second ends them.
-        for _ in range(2):
-            _signal_agent(folder)
-            with suppress(ConflictError):
-                stack.enter_context(lock_folder(folder, "agent", patience=_STOP_SECONDS))
-                break
-        else:
-            raise ConflictError(f"The agent on {folder} did not stop. Stop it, then leave again.")
-        with explained(f"remove the enrolment from {folder}"):
-            for name in (JOURNAL_FOLDER, REJOIN_FOLDER):
-                with suppress(FileNotFoundError):
-                    shutil.rmtree(folder / name)
-            for name in (RECORD_FILE, KEY_FILE, STATUS_FILE, policy.PAUSE_FILE):
-                (folder / name).unlink(missing_ok=True)
-            sync_folder(folder)
+    """Stop the agent and its commands, and end this host's enrolment."""
+    end_enrolment(folder)
     say("Left: the agent's identity and journal are removed.")
     say(printable(f"The activity log and the policy are kept in {folder}."))
     say("The server lists this agent as offline until `consortium agents revoke`.")
-
-
-def _signal_agent(folder: Path) -> None:
-    import psutil
-
-    if (link := read_status(folder)) and link.pid > 0:
-        with suppress(psutil.Error, FileNotFoundError):
-            process = psutil.Process(link.pid)
-            # A note that is stale, or from inside a container, may name a stranger.
-            held = {file.path for file in process.open_files()}
-            if str((folder / "lock").resolve()) in held:
-                notice(f"Stopping the agent, process {link.pid}.")
-                # Not SIGTERM where there is a choice: that may leave its commands running.
-                process.send_signal(signal.SIGTERM if sys.platform == "win32" else signal.SIGINT)

@@ -137,10 +137,6 @@ def resume(folder: Path) -> None:
         sync_folder(folder)
 
 
-def is_paused(folder: Path) -> bool:
-    return os.access(folder / PAUSE_FILE, os.F_OK)
-
-
 def _store(folder: Path, text: str) -> None:
     make_private_folder(folder)
     write_private(folder / POLICY_FILE, text.encode())

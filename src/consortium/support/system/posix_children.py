@@ -165,7 +165,7 @@ class _Session(Child):
             await asyncio.sleep(_POLL_SECONDS)
             has_exited = self._process.poll() is not None
             _signal_groups(groups, 0)
-            if has_exited and groups and _holds_only_zombies(groups):
+            if has_exited and groups and holds_only_zombies(groups):
                 return
 
 
@@ -268,7 +268,7 @@ def _groups_of_session(session: int) -> set[int]:
     return groups
 
 
-def _holds_only_zombies(groups: set[int]) -> bool:
+def holds_only_zombies(groups: set[int]) -> bool:
     """In a container, orphans are often reaped late or never."""
     import psutil
 

@@ -19,12 +19,14 @@ from pathlib import Path
 
 from consortium.support.system.posix_login import SHELL, own_account, spawn
 
+HOLDER_NAME = "consortium-agent-handover"
 LOG_LIMIT = 16 * 1024 * 1024
 LOG_KEPT_SECONDS = 30 * 86400
 
 # A log at its limit, or a full disk, ends the first `cat`. The second reads on.
 _READER = f"trap '' XFSZ; ulimit -f {LOG_LIMIT // 512}; cat; cat >/dev/null"
-_WRITER = 'while kill -0 "$1"; do sleep 1; done'
+# `kill` is refused for another user's process, such as sudo's.
+_WATCHER = 'while kill -0 "$1" || [ -d "/proc/$1" ]; do sleep 1; done'
 
 
 def hand_over(pid: int, outputs: Iterable[int], input_fd: int | None, log: Path) -> bool:
@@ -38,14 +40,15 @@ def hand_over(pid: int, outputs: Iterable[int], input_fd: int | None, log: Path)
             stack.callback(os.close, sink)
         for fd in outputs:
             os.set_blocking(fd, True)
-            _start_holder(_READER, pid, fd, sink)
-        if input_fd is not None:
-            _start_holder(_WRITER, pid, subprocess.DEVNULL, input_fd)
+            _start_holder(_READER, pid, log, fd, sink)
+        # Also with no input to hold, since it is how the owner's commands find this one.
+        held = subprocess.DEVNULL if input_fd is None else input_fd
+        _start_holder(_WATCHER, pid, log, subprocess.DEVNULL, held)
         return sink != subprocess.DEVNULL
 
 
-def _start_holder(script: str, pid: int, stdin: int, stdout: int) -> None:
-    argv = [SHELL, "-c", script, "consortium-agent-handover", str(pid)]
+def _start_holder(script: str, pid: int, log: Path, stdin: int, stdout: int) -> None:
+    argv = [SHELL, "-c", script, HOLDER_NAME, str(pid), str(log)]
     spawn(argv, own_account(), (stdin, stdout, subprocess.DEVNULL), cwd="/", env={})
 
 
