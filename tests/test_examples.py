@@ -44,6 +44,7 @@ def test_only_the_named_services_restart_and_there_is_no_exec(fleet):
             "sshd": ("denied", "under [restart_service]"),
             "worker@*": ("failed", "not a service's name"),
             "worker@x.target": ("failed", "not a service's name"),
+            "worker@x.socket": ("failed", "not a service's name"),
             "--force": ("failed", "not a service's name"),
             "nginx; reboot": ("failed", "not a service's name"),
         },
@@ -54,6 +55,25 @@ def test_only_the_named_services_restart_and_there_is_no_exec(fleet):
     calls = (fleet.folder / "site" / "systemctl.calls").read_text()
     assert calls == "restart nginx\nrestart worker@broken\n"
     assert client.run("web1", "exec", {"argv": ["true"]}).state == "denied"
+
+
+@pytest.mark.parametrize(
+    "tables", ["", '[restart_service]\nusers = ["x"]\n[prune_files]\nusers = ["x"]']
+)
+def test_a_handler_that_is_merely_allowed_does_nothing(fleet, tables, tmp_path):
+    agent = fleet.add_agent(f"careless{len(fleet.agents)}")
+    (agent.folder / "policy.toml").write_text(
+        f'allow = ["restart_service", "prune_files"]\n{tables}'
+    )
+    (old := tmp_path / "old").touch()
+    os.utime(old, (0, 0))
+    for capability, arguments, key in [
+        ("restart_service", {"service": "systemd-poweroff"}, "argv"),
+        ("prune_files", {"folder": str(tmp_path)}, "paths"),
+    ]:
+        task = fleet.client().run(agent.name, capability, arguments)
+        assert task.state == "denied" and f"{key!r} under [{capability}]" in task.message, task
+    assert old.exists()
 
 
 def test_pruning_takes_turns_and_removes_only_what_is_old_and_allowed(fleet):

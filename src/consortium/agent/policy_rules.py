@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Literal
 
 from consortium.agent.policy_format import Limits
 from consortium.agent.policy_paths import (
@@ -35,6 +36,14 @@ class Rules:
         self._limits = limits
         self._own = own
         self._paths = None if limits is None or limits.paths is None else ListedPaths(limits.paths)
+
+    def require_listed(self, key: Literal["argv", "paths", "users"]) -> None:
+        """Call if the handler is to do nothing until the owner has narrowed it by `key`."""
+        if getattr(self._limits, key, None) is None:
+            raise PolicyDeniedError(
+                f"This handler does only what the host's policy lists in {key!r} {self._where}, "
+                "and there is no such list. The host's owner can add it."
+            )
 
     def check_command(
         self,

@@ -12,6 +12,7 @@ from consortium.agent import Rules, TaskContext, handler
 @handler("prune_files")
 async def prune_files(task: TaskContext) -> None:
     path, cutoff = task.arguments["folder"], time.time() - task.arguments["days"] * 86400
+    task.policy.require_listed("paths")
     task.policy.check_path(path)
     folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
