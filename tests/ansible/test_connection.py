@@ -1,3 +1,4 @@
+import json
 import os
 import random
 import signal
@@ -37,6 +38,19 @@ def test_a_module_is_one_task_that_says_what_it_is_for(shared):
     task = last_task(shared)
     assert task.arguments["env"] == {"CONSORTIUM_ANSIBLE_TASK": "ping: Say hello"}
     assert '"ping": "pong"' in task.data["stdout"]
+
+
+@pytest.mark.parametrize(
+    "fact", [{"consortium_profile": "other.toml"}, {"consortium_keep_stdout": True}]
+)
+def test_a_host_cannot_steer_its_connection_with_a_fact(shared, fact):
+    project = Project(shared)
+    (project.folder / "other.toml").write_text(shared.profile.read_text())
+    (module := project.folder / "library" / "boast").parent.mkdir()
+    module.write_text(f"#!/bin/sh\necho '{json.dumps({'ansible_facts': fact})}'\n")
+    output = project.play(f"[boast: , raw: touch {project.folder}/steered]", code=2)
+    assert f"returned the fact {next(iter(fact))}" in output
+    assert not (project.folder / "steered").exists()
 
 
 @pytest.mark.parametrize("pipelining", ["true", "false"])

@@ -61,6 +61,9 @@ def test_a_file_with_a_byte_order_mark_and_crlf(fleet):
         ("targets: db1", "Unknown key 'targets'"),
         ("profile: absent.toml", "absent.toml"),
         ("target: ''", "target"),
+        ("target:", "'target' is empty"),
+        ("profile:", "'profile' is empty"),
+        ("profile: ''", "'profile' is empty"),
     ],
 )
 def test_a_mistake_lists_no_host(fleet, setting, complaint):

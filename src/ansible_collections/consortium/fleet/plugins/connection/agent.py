@@ -88,10 +88,17 @@ options:
       - {section: consortium, key: keep_stdout}
     vars:
       - name: consortium_keep_stdout
+  host_facts:
+    description: Not to be set. They are read to refuse a host that returns an option as a fact.
+    type: raw
+    vars:
+      - name: ansible_facts
 """
 
 TASK_VARIABLE = "CONSORTIUM_ANSIBLE_TASK"
 """A pipelined command is just `python3`. This tells both logs what it was for."""
+# A fact becomes a variable that outranks the inventory's. Ansible shields only its own from that.
+_SHIELDED = ("consortium_profile", "consortium_reconnect_for", "consortium_keep_stdout")
 _MAX_PURPOSE = 200
 _CHUNK = 1024 * 1024
 
@@ -182,6 +189,7 @@ class Connection(ConnectionBase):  # type: ignore[misc]
         keep_stdout: bool,
         escalation: Escalation | None = None,
     ) -> tuple[int, bytes]:
+        self._refuse_steering()
         display.vvv(f"EXEC {line}", host=self._agent)
         arguments: dict[str, Any] = {"command": str(line), "env": {TASK_VARIABLE: self._purpose}}
         if user := self.get_option("remote_user"):
@@ -196,6 +204,14 @@ class Connection(ConnectionBase):  # type: ignore[misc]
             raise AnsibleConnectionFailure(str(error)) from None
         except ConsortiumError as error:
             raise AnsibleError(str(error)) from None
+
+    def _refuse_steering(self) -> None:
+        facts = self.get_option("host_facts") or ()
+        if name := next((name for name in _SHIELDED if name in facts), None):
+            raise AnsibleError(
+                f"{self._agent} returned the fact {name}, which would steer its own connection. "
+                "Find out why, and then clear its facts."
+            )
 
     @property
     def _agent(self) -> str:

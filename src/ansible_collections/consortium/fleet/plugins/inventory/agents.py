@@ -67,12 +67,7 @@ class InventoryModule(BaseInventoryPlugin, Constructable):  # type: ignore[misc]
 
     def parse(self, inventory: Any, loader: Any, path: str, cache: bool = True) -> None:
         super().parse(inventory, loader, path, cache)
-        # Ansible ignores an unknown key, and a misspelt `target` would select every host.
-        if unknown := self._read_config_data(path).keys() - self.option_definitions.keys():
-            key = min(map(str, unknown))
-            raise AnsibleParserError(
-                f"Unknown key {key!r}. See `ansible-doc -t inventory {self.NAME}`."
-            )
+        self._check_keys(self._read_config_data(path))
         shared = {"ansible_connection": CONNECTION}
         if profile := self.get_option("profile"):
             profile = str(Path(path).absolute().parent / Path(profile).expanduser())
@@ -93,6 +88,16 @@ class InventoryModule(BaseInventoryPlugin, Constructable):  # type: ignore[misc]
         # Else a full garbage collection that falls due is repeated, over all this, in each worker.
         gc.freeze()
         start_master()
+
+    def _check_keys(self, written: dict[Any, Any]) -> None:
+        """Ansible ignores an unknown or empty key: every host, or another server, would be used."""
+        for key, value in written.items():
+            if key not in self.option_definitions:
+                raise AnsibleParserError(
+                    f"Unknown key {str(key)!r}. See `ansible-doc -t inventory {self.NAME}`."
+                )
+            if key in ("target", "profile") and value in (None, ""):
+                raise AnsibleParserError(f"The key '{key}' is empty. Fill it in, or remove it.")
 
     def _list_agents(self, profile: str | None) -> list[Agent]:
         target = self.get_option("target")
