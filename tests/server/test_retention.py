@@ -7,8 +7,8 @@ import pytest
 from sqlalchemy import event, func, select
 
 from consortium.errors import AuthenticationError, NotFoundError
-from consortium.server.artifacts.service import derive_id
 from consortium.server.artifacts.opening import open_stores
+from consortium.server.artifacts.service import derive_id
 from consortium.server.retention import Sweeper
 from consortium.server.settings import Limits, Retention
 from consortium.server.store import schema

@@ -9,6 +9,7 @@ import asyncio
 import os
 import pickle
 import socket
+import sys
 from contextlib import closing, suppress
 from typing import Any, TypeVar
 
@@ -18,6 +19,15 @@ from consortium.client import AsyncClient, ConsortiumError, Profile
 from consortium.client.connection import Connection
 from consortium.errors import UnreachableError
 from consortium.protocol.calls import Call
+
+if sys.platform == "win32":  # Only for the type check: Ansible itself does not run there.
+    fork: Any
+    setsid: Any
+    recv_fds: Any
+    send_fds: Any
+else:
+    from os import fork, setsid
+    from socket import recv_fds, send_fds
 
 _SIZE_BYTES = 4
 
@@ -31,10 +41,10 @@ def start_master() -> None:
     if _doorbell is not None:
         return
     _doorbell, door = socket.socketpair()
-    if os.fork() == 0:
+    if fork() == 0:
         try:
             _doorbell.close()
-            os.setsid()  # After Ctrl-C the workers still need it, to cancel their tasks.
+            setsid()  # After Ctrl-C the workers still need it, to cancel their tasks.
             asyncio.run(_Master().serve(door))
         finally:
             os._exit(0)
@@ -59,7 +69,7 @@ class _Relayed(Connection):
         reader, writer = await asyncio.open_connection(sock=ours)
         try:
             with theirs:
-                socket.send_fds(self._doorbell, [b"!"], [theirs.fileno()])
+                send_fds(self._doorbell, [b"!"], [theirs.fileno()])
             _write(writer, (self._profile, self._reconnect_for, call))
             reply: T | ConsortiumError = await _read(reader)
         except (OSError, EOFError):
@@ -82,7 +92,7 @@ class _Master:
         while await rung.wait():
             rung.clear()
             with suppress(BlockingIOError):
-                ring, descriptors, _, _ = socket.recv_fds(door, 1, 1)
+                ring, descriptors, _, _ = recv_fds(door, 1, 1)
                 if not ring:
                     return
                 for each in descriptors:
