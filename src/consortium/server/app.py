@@ -3,12 +3,12 @@
 import asyncio
 import logging
 from collections.abc import Iterable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import replace
 
-from consortium.errors import ConsortiumError, InvalidRequestError
+from consortium.errors import InvalidRequestError
 from consortium.framework.agents import BaseAgentCapability
 from consortium.protocol.channel import WindowPool
 from consortium.protocol.limits import MIB
@@ -17,6 +17,7 @@ from consortium.server.access.audit_index import keep_indexed
 from consortium.server.access.authority import Authority
 from consortium.server.access.directory import Directory
 from consortium.server.access.sealing import Sealer
+from consortium.server.admin_profile import AdminProfile
 from consortium.server.api.listener import ApiListener
 from consortium.server.api.operations import Api
 from consortium.server.artifacts.downloads import DownloadArea
@@ -38,6 +39,7 @@ from consortium.server.retention import Sweeper
 from consortium.server.schedules.service import Schedules
 from consortium.server.settings import (
     KEYS_FOLDER,
+    Configuration,
     Limits,
     ServerSettings,
     read_configuration,
@@ -49,8 +51,7 @@ from consortium.server.tasks.service import Tasks
 from consortium.server.watchdog import Watchdog
 from consortium.support.addresses import Address
 from consortium.support.files import lock_folder
-from consortium.support.profile import ADMIN_PROFILE, Profile
-from consortium.support.toml_files import write_toml
+from consortium.support.profile import ADMIN_PROFILE
 
 if TYPE_CHECKING:
     from consortium.server.cluster.node import Node
@@ -70,7 +71,6 @@ class Server:
     jobs: Jobs
     schedules: Schedules
     sweeper: Sweeper
-    _supplied: SuppliedCertificate | None = None
 
     def __init__(
         self, settings: ServerSettings, capabilities: Iterable[type[BaseAgentCapability]] = ()
@@ -104,91 +104,68 @@ class Server:
         self.agent_address = ports.bound_address(settings.agent_listen, agent_socket)
         advertised = settings.advertise or (ports.from_elsewhere(self.agent_address),)
 
-        self._authority = authority = Authority.open(data / KEYS_FOLDER, configuration.certificates)
-        if files := settings.api_certificate:
-            self._supplied = SuppliedCertificate(*files, data / KEYS_FOLDER, self._write_profile)
-        self.resources = resources = self._open_resources(
-            stack, settings.limits or configuration.limits
-        )
-        stack.callback(Watchdog(resources.limits.blocked_loop).close)
-        database, directory = resources.database, resources.directory
-        self.tasks = tasks = await Tasks.open(resources)
-        self.jobs = jobs = Jobs(tasks)
-        self.schedules = Schedules(tasks, jobs)
-        self.sweeper = Sweeper(tasks.dispatcher, configuration.retention)
-        self._uploads = Uploads(database, resources.artifacts, resources.limits.operator_absence)
-        await resources.artifacts.load()
-        if database.shared:
-            from consortium.server.cluster.joining import join
-
-            await join(stack, settings, tasks, authority, self.api_address)
-        stack.callback(self._uploads.close)
-        stack.push_async_callback(tasks.dispatcher.suspend)
+        authority = Authority.open(data / KEYS_FOLDER, configuration.certificates)
+        profile = self._admin_profile(authority)
+        await self._open_services(stack, configuration, authority)
+        resources, dispatcher = self.resources, self.tasks.dispatcher
+        directory, roster = resources.directory, resources.roster
 
         addresses = [str(address) for address in advertised]
         invites = Invites(
-            database, authority, resources.roster, directory, addresses, tasks.dispatcher.dismiss
+            resources.database, authority, roster, directory, addresses, dispatcher.dismiss
         )
         hosts = [each.host for each in (ports.from_elsewhere(self.api_address), *advertised)]
-        serving = Serving(authority, hosts, self._supplied)
-        renewals = Renewals(authority, serving, resources.roster)
+        serving = Serving(authority, hosts, profile.supplied)
+        renewals = Renewals(authority, serving, roster)
         rotation = Rotation(authority, serving, resources)
-        gateway = Gateway(tasks.dispatcher, invites, authority, renewals)
-        operations = Api(resources, tasks, jobs, self.schedules, invites, self._uploads, rotation)
-        api = ApiListener(operations, directory.tokens)
-        self._url = url = f"https://{ports.from_this_machine(self.api_address)}"
+        gateway = Gateway(dispatcher, invites, authority, renewals)
+        api = Api(
+            resources, self.tasks, self.jobs, self.schedules, invites, self._uploads, rotation
+        )
+        listener = ApiListener(api, directory.tokens)
         if node := resources.node:
             stack.callback(node.peers.close)
-            await node.unless_fenced(self._start_as_node(node, invites, operations, serving))
-            node.vital(node.watch_lease(gateway.drop_connections, api.drop_connections))
+            await node.unless_fenced(self._start_as_node(node, invites, api, serving, profile))
+            node.vital(node.watch_lease(gateway.drop_connections, listener.drop_connections))
         else:
-            await directory.load()
-            await resources.roster.load()
-            await self._uploads.load()
-            await self._lead()
-            tasks.dispatcher.chore(self.sweeper.run())
-            self._token = await directory.admin_token(self._kept_token())
+            await self._start_alone(profile)
 
         await gateway.listen(agent_socket, serving.gateway)
         stack.callback(gateway.close)
-        await api.listen(api_socket, serving.api)
-        stack.callback(api.close)
+        await listener.listen(api_socket, serving.api)
+        stack.callback(listener.close)
         stack.callback(setattr, resources, "stopping", True)
-        self._write_profile()
-        for chore in (operations.monitoring.watch_loop, renewals.run, directory.tokens.end_expired):
-            tasks.dispatcher.chore(chore())
-        log.info("Ready. The API is at %s, and agents dial %s.", url, ", ".join(addresses))
+        profile.write()
+        for chore in (api.monitoring.watch_loop, renewals.run, directory.tokens.end_expired):
+            dispatcher.chore(chore())
+        log.info("Ready. The API is at %s, and agents dial %s.", profile.url, ", ".join(addresses))
 
-    async def _lead(self) -> None:
-        """Take up what only one server may do: a lone one, or a cluster's leader."""
-        await self.jobs.load()
-        if self.resources.node is None:
-            await self.tasks.resume()
-        self.jobs.resume()
-        await self.schedules.load()
-        for chore in (self.schedules.run(), keep_indexed(self.resources.database)):
-            self.tasks.dispatcher.chore(chore)
+    def _admin_profile(self, authority: Authority) -> AdminProfile:
+        url = f"https://{ports.from_this_machine(self.api_address)}"
+        profile = AdminProfile(self.profile_path, url, authority.ca_path)
+        if files := self._settings.api_certificate:
+            profile.supplied = SuppliedCertificate(*files, self._data / KEYS_FOLDER, profile.write)
+        return profile
 
-    async def _start_as_node(
-        self, node: "Node", invites: Invites, operations: Api, serving: Serving
+    async def _open_services(
+        self, stack: AsyncExitStack, configuration: Configuration, authority: Authority
     ) -> None:
-        from consortium.server.cluster.duties import Duties
+        """All that works on the database. A node joins its cluster here."""
+        limits = self._settings.limits or configuration.limits
+        self.resources = resources = self._open_resources(stack, limits)
+        stack.callback(Watchdog(limits.blocked_loop).close)
+        self.tasks = tasks = await Tasks.open(resources)
+        self.jobs = Jobs(tasks)
+        self.schedules = Schedules(tasks, self.jobs)
+        self.sweeper = Sweeper(tasks.dispatcher, configuration.retention)
+        self._uploads = Uploads(resources.database, resources.artifacts, limits.operator_absence)
+        await resources.artifacts.load()
+        if resources.database.shared:
+            from consortium.server.cluster.joining import join
 
-        def follow_common() -> None:
-            serving.keep_up()
-            self._token = node.common.admin_token or self._token
-            self._write_profile()
-
-        async def take_over_storage() -> None:
-            await self._uploads.load()
-            self.tasks.dispatcher.chore(self.sweeper.run())
-
-        duties = Duties(node, invites, operations.sign_ins)
-        await node.start(duties.serve)
-        node.vital(duties.lead(self._lead, take_over_storage, self.jobs))
-        self._token = await node.router.send(GetAdminToken(self._kept_token()), node.leader)
-        serving.keep_up()
-        node.common.on_change = follow_common
+            await join(stack, self._settings, tasks, authority, self.api_address)
+        stack.callback(self._uploads.close)
+        stack.push_async_callback(tasks.dispatcher.suspend)
 
     def _open_resources(self, stack: AsyncExitStack, limits: Limits) -> Resources:
         settings, data = self._settings, self._data
@@ -217,13 +194,42 @@ class Server:
             spills=spills,
         )
 
-    def _write_profile(self) -> None:
-        profile = Profile(self._url, str(self._authority.ca_path), self._token)
-        if supplied := self._supplied:
-            profile.ca, profile.server_name = str(supplied.pin_path), supplied.server_name
-        write_toml(self.profile_path, profile)
+    async def _start_alone(self, profile: AdminProfile) -> None:
+        directory = self.resources.directory
+        await directory.load()
+        await self.resources.roster.load()
+        await self._uploads.load()
+        await self._lead()
+        self.tasks.dispatcher.chore(self.sweeper.run())
+        profile.token = await directory.admin_token(profile.kept_token())
 
-    def _kept_token(self) -> str | None:
-        with suppress(ConsortiumError):
-            return Profile.load(self.profile_path).token
-        return None
+    async def _start_as_node(
+        self, node: "Node", invites: Invites, api: Api, serving: Serving, profile: AdminProfile
+    ) -> None:
+        from consortium.server.cluster.duties import Duties
+
+        def follow_common() -> None:
+            serving.keep_up()
+            profile.token = node.common.admin_token or profile.token
+            profile.write()
+
+        async def take_over_storage() -> None:
+            await self._uploads.load()
+            self.tasks.dispatcher.chore(self.sweeper.run())
+
+        duties = Duties(node, invites, api.sign_ins)
+        await node.start(duties.serve)
+        node.vital(duties.lead(self._lead, take_over_storage, self.jobs))
+        profile.token = await node.router.send(GetAdminToken(profile.kept_token()), node.leader)
+        serving.keep_up()
+        node.common.on_change = follow_common
+
+    async def _lead(self) -> None:
+        """Take up what only one server may do: a lone one, or a cluster's leader."""
+        await self.jobs.load()
+        if self.resources.node is None:
+            await self.tasks.resume()
+        self.jobs.resume()
+        await self.schedules.load()
+        for chore in (self.schedules.run(), keep_indexed(self.resources.database)):
+            self.tasks.dispatcher.chore(chore)
