@@ -10,8 +10,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 
 from consortium.agent.identity import KEY_FILE, save_identity, signing_request
 from consortium.errors import ConsortiumError, InvalidRequestError
-from consortium.server.access import authority as authority_module
-from consortium.server.access.authority import Authority, Credential
+from consortium.server.access.authority import Authority
+from consortium.server.certificates import building
+from consortium.server.certificates.credential import Credential
 from consortium.support.keys import new_key
 from consortium.support.tls import SERVER_NAME, client_context, explain_tls_error
 
@@ -67,7 +68,7 @@ def clock_off_by(**offset):
             return datetime.now(UTC) + timedelta(**offset)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(authority_module, "datetime", Skewed)
+        patch.setattr(building, "datetime", Skewed)
         yield
 
 

@@ -23,7 +23,7 @@ SKEWED_SERVER = """
 import pathlib, sys, time
 if sys.argv[1:2] == ["server"]:
     import datetime
-    from consortium.server.access import authority
+    from consortium.server.certificates import building
 
     real = time.time
     time.time = lambda: real() + int(pathlib.Path("skew").read_text())
@@ -33,7 +33,7 @@ if sys.argv[1:2] == ["server"]:
         def now(cls, zone):
             return datetime.datetime.fromtimestamp(time.time(), zone)
 
-    authority.datetime = Skewed
+    building.datetime = Skewed
 """
 
 

@@ -10,15 +10,12 @@ A rotation has the old CA sign the new one's key, and then forgets the old key. 
 that *bridge* with its certificate, so a peer that knows either CA can verify it.
 """
 
-import hashlib
-import ipaddress
 import secrets
 import ssl
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 from typing import Self
 
@@ -26,20 +23,27 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from consortium.errors import ConsortiumError, InvalidRequestError
+from consortium.errors import ConsortiumError
 from consortium.protocol import records
 from consortium.protocol.invites import fingerprint
+from consortium.server.certificates.building import (
+    BACKDATE,
+    common_name_of,
+    draft_certificate,
+    host_name,
+    pem_of,
+    requested_key,
+    subject_named,
+)
+from consortium.server.certificates.credential import Credential
 from consortium.server.settings import RENEWAL_SHARE, Certificates
 from consortium.support.files import explained, make_private_folder, write_private
 from consortium.support.keys import new_key, private_pem
 from consortium.support.tls import SERVER_NAME, listening_context
 
 CA_LIFETIME = timedelta(days=20 * 365)
-# Covers a clock that was set to local time as if it were UTC.
-BACKDATE = timedelta(days=1)
-MAX_REQUEST_LENGTH = 8192
 
 _CA_KEY_FILE = "ca-key.pem"
 _CA_FILE = "ca.pem"
@@ -49,34 +53,6 @@ _DAMAGE = (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm, x509.I
 _Key = ec.EllipticCurvePrivateKey
 _Old = list[x509.Certificate]
 """The old CA and the bridge, or nothing."""
-
-
-@dataclass(frozen=True, slots=True)
-class Credential:
-    """What an agent's certificate says."""
-
-    agent_id: str
-    key: bytes
-    """DER. Far smaller than a loaded key, and each link keeps one."""
-    issuer: str
-    expires_at: float
-
-    @classmethod
-    def from_der(cls, der: bytes) -> Self:
-        certificate = x509.load_der_x509_certificate(der)
-        key = certificate.public_key().public_bytes(
-            serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
-        )
-        expires_at = certificate.not_valid_after_utc.timestamp()
-        return cls(_name(certificate.subject), key, _name(certificate.issuer), expires_at)
-
-    @classmethod
-    def from_pem(cls, pem: str) -> Self:
-        return cls.from_der(ssl.PEM_cert_to_DER_cert(pem))
-
-    @property
-    def key_id(self) -> str:
-        return hashlib.sha256(self.key).hexdigest()
 
 
 class Authority:
@@ -102,7 +78,7 @@ class Authority:
 
     def issue_agent(self, agent_id: str, csr_pem: str) -> str:
         """Certify the request's key as `agent_id`. Nothing else in the request is believed."""
-        return self._issue_agent(agent_id, _requested_key(csr_pem))
+        return self._issue_agent(agent_id, requested_key(csr_pem))
 
     def renew_agent(self, held: Credential) -> str:
         key = serialization.load_der_public_key(held.key)
@@ -124,7 +100,7 @@ class Authority:
         A context cannot forget a CA, so whoever admits an agent must look at `issuers` too.
         """
         everywhere = (SERVER_NAME, "localhost", "127.0.0.1", "::1")
-        names = list(dict.fromkeys(map(_host_name, (*everywhere, *hosts))))
+        names = list(dict.fromkeys(map(host_name, (*everywhere, *hosts))))
         path = self._folder / _SERVER_FILE
         if (issued_at := self._still_good_since(path, names)) is None:
             key, issued_at = new_key(), time.time()
@@ -152,7 +128,7 @@ class Authority:
         named = leaf.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
         good = (
             key.public_key() == leaf.public_key()
-            and _pem(chain) == self.chain_pem
+            and pem_of(chain) == self.chain_pem
             and set(named) == set(names)
             and abs(lifetime - self.lifetimes.server_lifetime) < 1
             and self.is_fresh(issued_at)
@@ -162,7 +138,7 @@ class Authority:
     def rotated(self) -> bytes:
         """The key file with a new CA, to `install`."""
         key, certificate = _new_ca()
-        draft = _draft(certificate.subject, key.public_key(), CA_LIFETIME, is_ca=True)
+        draft = draft_certificate(certificate.subject, key.public_key(), CA_LIFETIME, is_ca=True)
         return _joined(key, certificate, [self._certificate, self._sign(draft)])
 
     def retired(self) -> bytes:
@@ -188,12 +164,12 @@ class Authority:
         self.whole = whole
         self._key, self._certificate, self._old = key, certificate, old
         trusted = [certificate, *old[:1]]
-        self.ca_pem = _pem(certificate)
+        self.ca_pem = pem_of(certificate)
         self.ca_fingerprint = fingerprint(self.ca_pem)
-        self.issuer = _name(certificate.subject)
-        self.issuers = {_name(each.subject) for each in trusted}
-        self.trusted_pems = [_pem(each) for each in trusted]
-        self.chain_pem = _pem(old[1] if old else certificate)
+        self.issuer = common_name_of(certificate.subject)
+        self.issuers = {common_name_of(each.subject) for each in trusted}
+        self.trusted_pems = [pem_of(each) for each in trusted]
+        self.chain_pem = pem_of(old[1] if old else certificate)
 
     def _issue_agent(self, agent_id: str, key: ec.EllipticCurvePublicKey) -> str:
         name = x509.UniformResourceIdentifier(f"urn:consortium:agent:{agent_id}")
@@ -209,11 +185,13 @@ class Authority:
         lifetime: float,
     ) -> str:
         draft = (
-            _draft(_subject(common_name), key, timedelta(seconds=lifetime), is_ca=False)
+            draft_certificate(
+                subject_named(common_name), key, timedelta(seconds=lifetime), is_ca=False
+            )
             .add_extension(x509.SubjectAlternativeName(names), critical=False)
             .add_extension(x509.ExtendedKeyUsage([purpose]), critical=False)
         )
-        return _pem(self._sign(draft))
+        return pem_of(self._sign(draft))
 
     def _sign(self, draft: x509.CertificateBuilder) -> x509.Certificate:
         issuer_id = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
@@ -231,14 +209,16 @@ def trusts(keys_folder: Path, ca_pem: str) -> bool:
 def _new_ca() -> tuple[_Key, x509.Certificate]:
     key = new_key()
     # A name of its own lets a peer tell another server's CA from a bad signature.
-    subject = _subject(f"Consortium CA {secrets.token_hex(4)}")
-    draft = _draft(subject, key.public_key(), CA_LIFETIME, is_ca=True).issuer_name(subject)
+    subject = subject_named(f"Consortium CA {secrets.token_hex(4)}")
+    draft = draft_certificate(subject, key.public_key(), CA_LIFETIME, is_ca=True).issuer_name(
+        subject
+    )
     return key, draft.sign(key, hashes.SHA256())
 
 
 def _joined(key: _Key, certificate: x509.Certificate, old: _Old) -> bytes:
     # Its own certificate comes last, so that a file cut anywhere fails to load.
-    return private_pem(key) + "".join(map(_pem, [*old, certificate])).encode()
+    return private_pem(key) + "".join(map(pem_of, [*old, certificate])).encode()
 
 
 def _parted(data: bytes, path: Path) -> tuple[_Key, x509.Certificate, _Old]:
@@ -257,7 +237,7 @@ def _parted(data: bytes, path: Path) -> tuple[_Key, x509.Certificate, _Old]:
 
 
 def _record(certificate: x509.Certificate) -> records.CertificateAuthority:
-    name, pem = _name(certificate.subject), _pem(certificate)
+    name, pem = common_name_of(certificate.subject), pem_of(certificate)
     return records.CertificateAuthority(
         name, fingerprint(pem), certificate.not_valid_after_utc, pem
     )
@@ -268,68 +248,3 @@ def _lost(path: Path, how: str) -> ConsortiumError:
         f"The CA's key file {path} is {how}. Restore it from a backup. "
         f"Deleting {path.parent} makes a new CA, and every agent must then enrol again."
     )
-
-
-def _requested_key(csr_pem: str) -> ec.EllipticCurvePublicKey:
-    if len(csr_pem) > MAX_REQUEST_LENGTH:
-        raise InvalidRequestError(f"The signing request is over {MAX_REQUEST_LENGTH} characters.")
-    try:
-        request = x509.load_pem_x509_csr(csr_pem.encode())
-        key = request.public_key()
-        if not (isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name == "secp256r1"):
-            problem = "is not for a P-256 key"
-        elif not request.is_signature_valid:
-            problem = "is not signed by its own key"
-        else:
-            return key
-    except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
-        problem = "is not a PEM certificate request"
-    raise InvalidRequestError(f"The signing request {problem}.")
-
-
-def _draft(
-    subject: x509.Name, key: ec.EllipticCurvePublicKey, lifetime: timedelta, *, is_ca: bool
-) -> x509.CertificateBuilder:
-    now = datetime.now(UTC)
-    usage = x509.KeyUsage(
-        digital_signature=not is_ca,
-        key_cert_sign=is_ca,
-        crl_sign=is_ca,
-        content_commitment=False,
-        key_encipherment=False,
-        data_encipherment=False,
-        key_agreement=False,
-        encipher_only=False,
-        decipher_only=False,
-    )
-    return (
-        x509.CertificateBuilder()
-        .subject_name(subject)
-        .public_key(key)
-        .serial_number(x509.random_serial_number())
-        .not_valid_before(now - BACKDATE)
-        .not_valid_after(now + lifetime)
-        # A path of one, for the bridge.
-        .add_extension(x509.BasicConstraints(is_ca, 1 if is_ca else None), critical=True)
-        .add_extension(usage, critical=True)
-        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
-    )
-
-
-def _host_name(host: str) -> x509.GeneralName:
-    try:
-        return x509.IPAddress(ipaddress.ip_address(host))
-    except ValueError:
-        return x509.DNSName(host.removesuffix(".").encode("idna").decode())
-
-
-def _subject(common_name: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
-
-
-def _name(name: x509.Name) -> str:
-    return name.rfc4514_string().removeprefix("CN=")
-
-
-def _pem(certificate: x509.Certificate) -> str:
-    return certificate.public_bytes(serialization.Encoding.PEM).decode()

@@ -25,7 +25,7 @@ from consortium.protocol.messages import (
     Status,
     Welcome,
 )
-from consortium.server.access.authority import Credential
+from consortium.server.certificates.credential import Credential
 from consortium.server.certificates.renewal import Renewals
 from consortium.server.fleet.roster import Report, Roster
 from consortium.server.tasks.dispatcher import Dispatcher

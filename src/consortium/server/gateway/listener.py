@@ -16,6 +16,7 @@ from consortium.protocol.frames import FrameDecoder
 from consortium.protocol.limits import KIB, MAX_FRAME
 from consortium.protocol.messages import ENROL_PATH, LINK_PATH, Authority, Enrol, Refusal
 from consortium.server.access import authority as access
+from consortium.server.certificates.credential import Credential
 from consortium.server.certificates.renewal import Renewals
 from consortium.server.cluster import errands
 from consortium.server.fleet.invites import Invites
@@ -132,11 +133,11 @@ class Gateway:
                 raise LimitError("Too many hosts are enrolling at once. Try again shortly.")
         except ConsortiumError as error:
             if certificate and isinstance(error, ConflictError):
-                self._note_incompatible(access.Credential.from_der(certificate), error)
+                self._note_incompatible(Credential.from_der(certificate), error)
             return refuse(error)
         return _Enrolment(self)
 
-    def _note_incompatible(self, shown: access.Credential, error: ConflictError) -> None:
+    def _note_incompatible(self, shown: Credential, error: ConflictError) -> None:
         roster = self.dispatcher.resources.roster
         member = roster.by_id.get(shown.agent_id)
         if member and member.key_id == shown.key_id:
