@@ -15,9 +15,6 @@ data_option = click.option(
     default=default_server_folder,
     help="The server's folder. Default: consortium/server in the user's data folder.",
 )
-artifacts_option = click.option(
-    "--artifacts", metavar="URL", help="Keep artifacts at a file:// or s3:// URL, not in --data."
-)
 listen_option = click.option(
     "--listen",
     type=ADDRESS,

@@ -15,7 +15,6 @@ from consortium.errors import ConsortiumError, InvalidRequestError, UnreachableE
 from consortium.local.options import (
     ADDRESS,
     agent_listen_option,
-    artifacts_option,
     capabilities_option,
     data_option,
     listen_option,
@@ -48,7 +47,9 @@ log = logging.getLogger("consortium.server")
     help="Where invites tell agents to dial, if not --agent-listen. Repeatable.",
 )
 @capabilities_option
-@artifacts_option
+@click.option(
+    "--artifacts", metavar="URL", help="Keep artifacts at a file:// or s3:// URL, not in --data."
+)
 @click.option(
     "--database",
     metavar="URL",
