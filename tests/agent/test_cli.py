@@ -140,3 +140,27 @@ def test_an_idle_agent_loads_no_heavy_library(served):
     assert "/picows/" in maps
     assert "/cryptography/" not in maps
     assert "/psutil/" not in maps
+
+
+def test_the_owner_allows_and_disallows_while_the_agent_runs(fleet):
+    folder = fleet.add_agent("mine").folder
+
+    def run():
+        return fleet.client().run("mine", "exec", {"command": "true"})
+
+    assert "`consortium-agent allow exec`" in run().message
+    done = fleet.agent_cli("allow", "ls,exec", "--data", folder)
+    assert b"Allowed: ping, facts, ls, exec" in done.stdout
+    assert b"full control" in done.stderr
+    assert run().state == "succeeded"
+    assert fleet.agent_cli("disallow", "exec", "ls", "--data", folder).returncode == 0
+    assert run().state == "denied"
+    missing = fleet.agent_cli("allow", "ls", "--data", folder / "typo")
+    assert (missing.returncode, b"--data" in missing.stderr) == (2, True)
+
+
+def test_a_name_that_is_not_built_in_is_pointed_out(served, enroll, tmp_path):
+    assert b"Did you mean 'exec'?" in enroll("--allow", "exce").stderr
+    done = served.agent_cli("allow", "count", "--data", tmp_path / "agent")
+    [line] = done.stderr.splitlines()
+    assert b"count is not built in" in line

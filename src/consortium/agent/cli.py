@@ -5,6 +5,7 @@ import shlex
 import socket
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,6 +20,7 @@ from consortium.agent.identity import (
     is_enrolled,
 )
 from consortium.agent.leaving import end_enrolment, left_running
+from consortium.agent.policy_format import STOCK_KEYS
 from consortium.agent.registry import HandlerRegistry
 from consortium.agent.service import DRAIN_SECONDS, AgentService
 from consortium.agent.status import read_status
@@ -39,11 +41,13 @@ from consortium.support.command_line import (
     run_program,
     say,
     set_up_logging,
+    split_names,
 )
 from consortium.support.display import printable
 from consortium.support.files import lock_folder
 from consortium.support.folders import default_agent_folder
 from consortium.support.service_files import installed_program, service_file, service_options
+from consortium.support.toml_files import suggest
 
 _data_option = click.option(
     "--data",
@@ -51,6 +55,9 @@ _data_option = click.option(
     type=FOLDER,
     default=default_agent_folder,
     help="The agent's folder. Default: consortium/agent in the user's data folder.",
+)
+_names_argument = click.argument(
+    "names", nargs=-1, required=True, metavar="NAME...", callback=split_names
 )
 
 
@@ -105,8 +112,11 @@ def enroll(
             say("An agent that is running connects by itself, within seconds.")
         else:
             _report_enrolled(folder, invite)
-        if unapplied := "--allow" if allow else "--policy" if source else None:
-            notice(f"{unapplied} was not applied. Edit {folder / policy.POLICY_FILE} instead.")
+        if allow:
+            words = ["consortium-agent", "allow", *allow, "--data", str(folder)]
+            notice(f"--allow was not applied. To add to the policy: {shlex.join(words)}")
+        elif source:
+            notice(f"--policy was not applied. Edit {folder / policy.POLICY_FILE} instead.")
         return
     path = folder / policy.POLICY_FILE
     if not (allow or source) and path.exists():
@@ -125,8 +135,7 @@ def enroll(
                     notice(f"The earlier policy is now {path.replace(f'{path}.old')}.")
                 policy.install_policy(folder, staged)
     say(printable(f"Enrolled as {identity.name} with {', '.join(identity.addresses)}."))
-    say(printable(f"Allowed: {', '.join(policy.PolicyFile(folder).allowed())} (in {path})"))
-    warn_of_full_control(folder)
+    _report_allowed(folder, allow)
     say(printable(f"Start it with: consortium-agent start --data {shlex.quote(str(folder))}"))
 
 
@@ -141,6 +150,18 @@ def _report_enrolled(folder: Path, invite: Invite) -> None:
     say(printable(f"Already enrolled as {identity.name}. Nothing was changed."))
     if invite.replaces:
         notice("To use this invite here all the same, run `consortium-agent leave` first.")
+
+
+def _report_allowed(folder: Path, added: Sequence[str] = ()) -> None:
+    allowed = ", ".join(policy.PolicyFile(folder).allowed()) or "nothing"
+    say(printable(f"Allowed: {allowed} (in {folder / policy.POLICY_FILE})"))
+    for name in added:
+        if name not in STOCK_KEYS:
+            notice(
+                f"{name} is not built in, so its handler must come from `start --handlers DIR` "
+                f"or a package.{suggest(name, STOCK_KEYS)}"
+            )
+    warn_of_full_control(folder)
 
 
 def warn_of_full_control(folder: Path) -> None:
@@ -304,6 +325,28 @@ def addresses(given: tuple[str, ...], folder: Path) -> None:
         notice("An agent that is running keeps its link, and uses these from its next dial.")
     for address in known:
         say(printable(address))
+
+
+@agent.command("allow")
+@_names_argument
+@_data_option
+def allow_handlers(names: list[str], folder: Path) -> None:
+    """Add handlers to the policy, from the next task on."""
+    from consortium.agent import policy_editing
+
+    policy_editing.allow(folder, names)
+    _report_allowed(folder, names)
+
+
+@agent.command("disallow")
+@_names_argument
+@_data_option
+def disallow_handlers(names: list[str], folder: Path) -> None:
+    """Take handlers out of the policy. Running tasks go on."""
+    from consortium.agent import policy_editing
+
+    policy_editing.disallow(folder, names)
+    _report_allowed(folder)
 
 
 @agent.command()

@@ -59,9 +59,11 @@ class PolicyFile:
         if problem := self.problem():
             raise PolicyDeniedError(f"The host's policy denies everything until fixed. {problem}")
         if handler not in self._rules:
+            # The server chose the name, and the owner may paste this command into a shell.
+            name = "NAME" if name_problem(handler) or len(handler) > 200 else handler
             raise PolicyDeniedError(
-                f"The host's policy does not allow {handler!r:.200}. "
-                f"The host's owner can add it to 'allow' in {self._path}."
+                f"The host's policy does not allow {handler!r:.200}. The host's owner can run "
+                f"`consortium-agent allow {name}`, or add it to 'allow' in {self._path}."
             )
         return self._rules[handler]
 
@@ -104,10 +106,14 @@ class PolicyFile:
 def write_policy(folder: Path, allow: Sequence[str]) -> None:
     """Write a commented policy that allows `allow`, and `ping` and `facts`."""
     names = list(dict.fromkeys([*ALWAYS_WRITTEN, *allow]))
+    check_names(names)
+    _store(folder, _TEMPLATE.format(allow=json.dumps(names, ensure_ascii=False)))
+
+
+def check_names(names: Sequence[str]) -> None:
     for name in names:
         if problem := name_problem(name):
             raise InvalidRequestError(f"Cannot allow that: {problem}")
-    _store(folder, _TEMPLATE.format(allow=json.dumps(names, ensure_ascii=False)))
 
 
 def install_policy(folder: Path, source: Path) -> None:

@@ -103,7 +103,7 @@ def _extend_policy(folder: Path, allow: list[str]) -> None:
             if Path(unedited, POLICY_FILE).read_bytes() != path.read_bytes():
                 raise ConflictError(
                     f"{path} has been edited, so --allow leaves it alone. "
-                    f"Add {', '.join(missing)} to 'allow' there."
+                    f"Run: consortium-agent allow {shlex.join([*missing, '--data', str(folder)])}"
                 )
         write_policy(folder, [*allowed, *missing])
 

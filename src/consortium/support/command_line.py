@@ -50,6 +50,11 @@ def _parse_folder(text: str) -> Path:
     return Path(text)
 
 
+def split_names(_: click.Context, __: click.Parameter, lists: tuple[str, ...]) -> list[str]:
+    """A callback for names that may be repeated, or joined by commas."""
+    return ",".join(lists).replace(",", " ").split()
+
+
 complete_file = click.Path().shell_complete
 DURATION = Parsed("duration", parse_duration)
 FOLDER = _Folder("dir", _parse_folder)
@@ -60,7 +65,7 @@ allow_option = click.option(
     "--allow",
     metavar="NAME,...",
     multiple=True,
-    callback=lambda _, __, lists: ",".join(lists).replace(",", " ").split(),
+    callback=split_names,
     help="Handlers to allow besides ping and facts, like exec,download.",
 )
 handlers_option = click.option(
