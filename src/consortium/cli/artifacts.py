@@ -9,7 +9,8 @@ import click
 from consortium.cli.connect import connected
 from consortium.cli.cp_upload import write_artifact
 from consortium.cli.meter import Meter, terminal_meter
-from consortium.cli.paging import limit_option, up_to
+from consortium.cli.options import profile_option
+from consortium.cli.paging import before_option, limit_option, up_to
 from consortium.cli.tables import local_time, print_list
 from consortium.client import Artifact, AsyncClient
 from consortium.errors import ConsortiumError, InvalidRequestError
@@ -26,6 +27,7 @@ _SAVED_MODE = 0o600
 
 
 @click.group("artifacts")
+@profile_option
 def command() -> None:
     """List, fetch, store and delete the files that the server keeps."""
 
@@ -34,10 +36,10 @@ def command() -> None:
 @click.option("--task", "task_id", metavar="ID", help="Only those of this task.")
 @click.option("--owner", metavar="NAME", help="Only those of this user.")
 @limit_option(100)
-@click.option("--before", metavar="ID", help="Only those older than this one: the next page.")
+@before_option("one")
 @json_option
 @connected
-async def list_(
+async def list_artifacts(
     client: AsyncClient,
     task_id: str | None,
     owner: str | None,

@@ -14,7 +14,7 @@ import click
 from consortium.cli.connect import connected, run_connected
 from consortium.cli.options import profile_option
 from consortium.cli.syslog import syslog_line
-from consortium.cli.tables import local_time, print_list
+from consortium.cli.tables import local_time, print_list, shortened
 from consortium.client import AsyncClient
 from consortium.protocol.audit import Head, Verifier, number_of
 from consortium.protocol.limits import MAX_REPLY
@@ -147,7 +147,6 @@ def _row(record: dict[str, Any]) -> tuple[object, ...]:
         for name, value in record.items()
         if name not in _NOT_DETAILS and value not in (None, "", [], {})
     )
-    if len(details) > _LISTED_DETAILS:
-        details = details[: _LISTED_DETAILS - 3] + "..."
+    details = shortened(details, _LISTED_DETAILS)
     time = local_time(datetime.fromisoformat(record["time"]))
     return record["seq"], time, record["actor"], record["action"], record.get("agent"), details

@@ -20,12 +20,12 @@ from consortium.cli.remote import (
 from consortium.cli.starting import Start, rollout_options
 from consortium.cli.stdio import STDERR, STDOUT, Outlet, has_piped_input, read_input
 from consortium.cli.suggestions import agent_names
-from consortium.cli.watch import OnUpdate, Watch, exit_code
+from consortium.cli.watch import OnUpdate, Watch, exit_code, print_if_ended
 from consortium.client import AsyncClient, Task, TaskState, Update
 from consortium.client.jobs import SubmitOptions
 from consortium.errors import InvalidRequestError, LimitError
 from consortium.protocol.limits import MIB
-from consortium.support.command_line import json_option, notice, print_json
+from consortium.support.command_line import json_option, notice
 from consortium.support.display import printable
 from consortium.support.system.console import on_hang_up
 
@@ -76,7 +76,7 @@ def command(
         async with Watch(client) as watch:
             await start.begin(client, watch, target, _EXEC, arguments, **options)
             if detach:
-                from consortium.cli.run import report
+                from consortium.cli.transcript import report
 
                 return await report(watch, detach, as_json)
             source = _piped_input(watch, start.in_batches) if interactive else None
@@ -100,7 +100,7 @@ async def _see_through(
         on_hang_up(watch.cancel)
     outlet = Outlet(on_failure=watch.reader_left)
     alone = len(watch.agents) == 1
-    show: OnUpdate = _print_if_ended
+    show: OnUpdate = print_if_ended
     if not as_json:
         show = _as_it_is(outlet) if alone else _as_lines(outlet, watch)
     ended = await feed_to_end(client, watch, source, show, output=not as_json, keep=in_batches)
@@ -163,11 +163,6 @@ def _as_lines(outlet: Outlet, watch: Watch) -> OnUpdate:
             await outlet.write(fd, _encoded(text if os.isatty(fd) else click.unstyle(text)))
 
     return show
-
-
-def _print_if_ended(_: Task, update: Update) -> None:
-    if update.task:
-        print_json(update.task)
 
 
 class _ScreenText:

@@ -12,18 +12,18 @@ from consortium.cli.connect import connected
 from consortium.cli.folding import Folds
 from consortium.cli.job_watch import JobWatch, count_line
 from consortium.cli.options import detach_option, profile_option
-from consortium.cli.paging import limit_option, up_to
+from consortium.cli.paging import before_option, limit_option, up_to
 from consortium.cli.results import data_lines
-from consortium.cli.run import report
 from consortium.cli.secret_words import secret_words
 from consortium.cli.status_line import CLEAR, status_text
-from consortium.cli.tables import field_lines, local_time, print_list
+from consortium.cli.tables import field_lines, local_time, print_list, section_lines, shortened
+from consortium.cli.transcript import report
+from consortium.cli.verbs import print_cancelled, print_decision, state_option, waiting_for
 from consortium.cli.watch import Watch
 from consortium.client import AsyncClient, Job, JobState, JobSummary, TaskState
-from consortium.errors import ConflictError, ConsortiumError, PermissionDeniedError
+from consortium.errors import ConflictError, PermissionDeniedError
 from consortium.protocol.jobs import PendingApproval
 from consortium.support.command_line import DURATION, json_option, print_json, say
-from consortium.support.display import printable
 from consortium.support.durations import format_duration
 
 _LISTED_TARGET = 30
@@ -40,21 +40,16 @@ def command() -> None:
 @command.command("list")
 @click.option("--capability", metavar="NAME", help="Only this capability's.")
 @click.option("--user", metavar="NAME", help="Only those that this user submitted.")
-@click.option(
-    "--state",
-    type=click.Choice([state.value for state in JobState]),
-    metavar="STATE",
-    help="Only those in this state, like running or failed.",
-)
+@state_option(JobState)
 @limit_option(100)
-@click.option("--before", metavar="ID", help="Only those older than this job: the next page.")
+@before_option("job")
 @json_option
 @connected
 async def list_jobs(
     client: AsyncClient,
     capability: str | None,
     user: str | None,
-    state: str | None,
+    state: JobState | None,
     limit: int,
     before: str | None,
     as_json: bool,
@@ -64,7 +59,7 @@ async def list_jobs(
         client.list_jobs,
         capability=capability,
         submitted_by=user,
-        state=JobState(state) if state else None,
+        state=state,
         before=before,
     )
     jobs = await up_to(limit, fetch, "id", "--before")
@@ -101,11 +96,9 @@ async def wait(client: AsyncClient, job_id: str, timeout: float | None, as_json:
     if os.isatty(2):
         watch.on_counts = lambda line: click.echo(status_text(line), nl=False, err=True)
     try:
-        async with asyncio.timeout(timeout):
-            await watch.to_end(None, output=False)
-    except TimeoutError:
-        waited = format_duration(timeout or 0)
-        raise ConsortiumError(f"Job {job_id} has not ended after {waited}. It goes on.") from None
+        with waiting_for(f"Job {job_id}", timeout):
+            async with asyncio.timeout(timeout):
+                await watch.to_end(None, output=False)
     finally:
         if watch.on_counts:
             click.echo(CLEAR, nl=False, err=True)
@@ -121,12 +114,7 @@ async def cancel(client: AsyncClient, job_id: str, as_json: bool) -> None:
     """Cancel a job, and wait until it has stopped. Exits 1 if it ended in another way."""
     await client.cancel_job(job_id)
     job = await client.wait_job(job_id)
-    if as_json:
-        print_json(job)
-    if job.state is not JobState.CANCELLED:
-        raise ConflictError(f"Job {job.id} was not cancelled: it ended {job.state}.")
-    if not as_json:
-        say(f"Cancelled. {count_line(job)}")
+    print_cancelled(job, f"Cancelled. {count_line(job)}", as_json)
 
 
 @command.command()
@@ -212,16 +200,11 @@ def _approval_lines(pending: PendingApproval) -> list[str]:
 
 
 def _print_decision(text: str, job: Job, as_json: bool) -> None:
-    if as_json:
-        print_json(job)
-    else:
-        say(printable(text + " Another message awaits approval." * bool(job.approvals)))
+    print_decision(job, text + " Another message awaits approval." * bool(job.approvals), as_json)
 
 
 def _row(job: JobSummary) -> tuple[object, ...]:
-    target = job.target
-    if len(target) > _LISTED_TARGET:
-        target = target[: _LISTED_TARGET - 3] + "..."
+    target = shortened(job.target, _LISTED_TARGET)
     share = f"{job.counts.get(TaskState.SUCCEEDED, 0)}/{job.total}"
     created = local_time(job.created_at)
     return job.id, created, job.submitted_by, job.capability, target, job.state, share
@@ -251,8 +234,4 @@ def _print_job(job: Job, folds: Folds, as_json: bool) -> None:
         *(("awaits approval", _approval_lines(pending)) for pending in job.approvals),
         ("results", folds.lines()),
     ]
-    lines = field_lines(fields)
-    for title, body in sections:
-        if body:
-            lines += [f"{title}:", *(f"  {line}" for line in body)]
-    say("\n".join([*lines, count_line(job)]))
+    say("\n".join([*field_lines(fields), *section_lines(sections), count_line(job)]))

@@ -25,6 +25,13 @@ def after_option(key: str) -> Callable[[F], F]:
     return click.option("--after", metavar=key, help="Only those after this one: the next page.")
 
 
+def before_option(kind: str) -> Callable[[F], F]:
+    """For a list that starts with the newest."""
+    return click.option(
+        "--before", metavar="ID", help=f"Only those older than this {kind}: the next page."
+    )
+
+
 async def up_to(
     limit: int, fetch: Callable[..., Awaitable[list[T]]], key: str, option: str = "--after"
 ) -> list[T]:

@@ -1,4 +1,4 @@
-"""Columns of text. Every cell is escaped here, and none is ever cut short."""
+"""Columns of text. Every cell is escaped here, and none is cut short unless its caller asks."""
 
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -74,6 +74,19 @@ def table_lines(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> lis
 def field_lines(fields: Mapping[str, object]) -> list[str]:
     """A name and its value on each line. Those that are None or empty text are left out."""
     return table_lines((), [(f"{k}:", v) for k, v in fields.items() if v not in (None, "")])
+
+
+def section_lines(sections: Iterable[tuple[str, Sequence[str]]]) -> list[str]:
+    """Each title with its lines, which are already escaped, beneath it. Empty ones are left out."""
+    lines = []
+    for title, body in sections:
+        if body:
+            lines += [f"{title}:", *(f"  {line}" for line in body)]
+    return lines
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 3]}..."
 
 
 def local_time(moment: datetime | None) -> str | None:

@@ -7,15 +7,21 @@ import click
 from consortium.cli import approving
 from consortium.cli.connect import connected
 from consortium.cli.options import profile_option
-from consortium.cli.paging import limit_option, up_to
+from consortium.cli.paging import before_option, limit_option, up_to
 from consortium.cli.results import artifact_line, data_lines, event_line, progress_text, time_taken
-from consortium.cli.tables import field_lines, local_time, print_list, state_cell
+from consortium.cli.tables import (
+    field_lines,
+    local_time,
+    print_list,
+    section_lines,
+    shortened,
+    state_cell,
+)
+from consortium.cli.verbs import print_cancelled, print_decision, state_option, waiting_for
 from consortium.cli.watch import exit_code
 from consortium.client import AsyncClient, Task, TaskState, TaskSummary
-from consortium.errors import ConflictError, ConsortiumError
 from consortium.support.command_line import DURATION, json_option, print_json, say
 from consortium.support.display import printable
-from consortium.support.durations import format_duration
 
 _LISTED_MESSAGE = 60
 
@@ -30,15 +36,10 @@ def command() -> None:
 @click.option("--agent", metavar="NAME", help="Only this agent's.")
 @click.option("--job", "job_id", metavar="ID", help="Only this job's.")
 @click.option("--capability", metavar="NAME", help="Only this capability's.")
-@click.option(
-    "--state",
-    type=click.Choice([state.value for state in TaskState]),
-    metavar="STATE",
-    help="Only those in this state, like running or failed.",
-)
+@state_option(TaskState)
 @click.option("--user", metavar="NAME", help="Only those that this user submitted.")
 @limit_option(100)
-@click.option("--before", metavar="ID", help="Only those older than this task: the next page.")
+@before_option("task")
 @json_option
 @connected
 async def list_tasks(
@@ -46,7 +47,7 @@ async def list_tasks(
     agent: str | None,
     job_id: str | None,
     capability: str | None,
-    state: str | None,
+    state: TaskState | None,
     user: str | None,
     limit: int,
     before: str | None,
@@ -58,7 +59,7 @@ async def list_tasks(
         agent=agent,
         job_id=job_id,
         capability=capability,
-        state=TaskState(state) if state else None,
+        state=state,
         before=before,
         submitted_by=user,
     )
@@ -83,11 +84,8 @@ async def show(client: AsyncClient, task_id: str, as_json: bool) -> None:
 @connected
 async def wait(client: AsyncClient, task_id: str, timeout: float | None, as_json: bool) -> int:
     """Wait for a task's end and show it. Exits 0 only if it succeeded."""
-    try:
+    with waiting_for(f"Task {task_id}", timeout):
         task = await client.wait(task_id, timeout)
-    except TimeoutError:
-        waited = format_duration(timeout or 0)
-        raise ConsortiumError(f"Task {task_id} has not ended after {waited}. It goes on.") from None
     _print_task(task, as_json)
     return exit_code([task])
 
@@ -100,12 +98,7 @@ async def cancel(client: AsyncClient, task_id: str, as_json: bool) -> None:
     """Cancel a task, and wait until it has stopped. Exits 1 if it ended in another way."""
     await client.cancel(task_id)
     task = await client.wait(task_id)
-    if as_json:
-        print_json(task)
-    if task.state is not TaskState.CANCELLED:
-        raise ConflictError(f"Task {task.id} was not cancelled: it ended {task.state}.")
-    if not as_json:
-        say(printable(f"Cancelled {task.capability} on {task.agent}."))
+    print_cancelled(task, printable(f"Cancelled {task.capability} on {task.agent}."), as_json)
 
 
 @command.command()
@@ -122,7 +115,8 @@ async def approve(
     approval = approving.pending_approval(task)
     approving.show_request(task, approval)
     approving.agree_to(approval.revision, revision, yes)
-    _print_decision("Approved", await client.approve(task.id, approval.revision), as_json)
+    task = await client.approve(task.id, approval.revision)
+    print_decision(task, f"Approved {task.capability} on {task.agent}.", as_json)
 
 
 @command.command()
@@ -136,20 +130,12 @@ async def deny(client: AsyncClient, task_id: str, reason: str, yes: bool, as_jso
     task = await client.get_task(task_id)
     approving.show_request(task, approving.pending_approval(task))
     approving.confirm("Deny this?", yes)
-    _print_decision("Denied", await client.deny(task.id, reason), as_json)
-
-
-def _print_decision(verdict: str, task: Task, as_json: bool) -> None:
-    if as_json:
-        print_json(task)
-    else:
-        say(printable(f"{verdict} {task.capability} on {task.agent}."))
+    task = await client.deny(task.id, reason)
+    print_decision(task, f"Denied {task.capability} on {task.agent}.", as_json)
 
 
 def _row(task: TaskSummary) -> tuple[object, ...]:
-    message = task.message
-    if len(message) > _LISTED_MESSAGE:
-        message = message[: _LISTED_MESSAGE - 3] + "..."
+    message = shortened(task.message, _LISTED_MESSAGE)
     created = local_time(task.created_at)
     return task.id, created, task.agent, task.capability, state_cell(task.state), message
 
@@ -177,8 +163,4 @@ def _print_task(task: Task, as_json: bool) -> None:
         "artifacts": [artifact_line(artifact) for artifact in task.artifacts],
         "traceback": printable(task.traceback or "", keep_newlines=True).splitlines(),
     }
-    lines = field_lines(fields)
-    for title, body in sections.items():
-        if body:
-            lines += [f"{title}:", *(f"  {line}" for line in body)]
-    say("\n".join(lines))
+    say("\n".join([*field_lines(fields), *section_lines(sections.items())]))

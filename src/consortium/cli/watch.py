@@ -10,7 +10,7 @@ from consortium.cli.awaiting import announce, announce_if_held_anew
 from consortium.client import AsyncClient, Job, Task, TaskState, Update
 from consortium.errors import ConsortiumError
 from consortium.protocol.limits import KIB, MIB
-from consortium.support.command_line import FAILED, notice
+from consortium.support.command_line import FAILED, notice, print_json
 
 if TYPE_CHECKING:
     from consortium.cli.job_watch import JobWatch
@@ -168,3 +168,9 @@ async def _try_cancel(cancel: Callable[[str], Awaitable[object]], what: str) -> 
 
 def exit_code(tasks: Sequence[Task]) -> int:
     return 0 if all(task.state is TaskState.SUCCEEDED for task in tasks) else FAILED
+
+
+def print_if_ended(_: Task, update: Update) -> None:
+    """The `on_update` of `--json`."""
+    if update.task:
+        print_json(update.task)

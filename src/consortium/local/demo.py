@@ -12,7 +12,7 @@ import click
 
 from consortium.agent.policy import POLICY_FILE
 from consortium.agent.registry import HandlerRegistry
-from consortium.cli.run import show_to_end
+from consortium.cli.transcript import show_to_end
 from consortium.cli.watch import Watch
 from consortium.client import AsyncClient, Task, TaskState
 from consortium.errors import ConsortiumError
