@@ -44,9 +44,7 @@ class _InsistentConnection(Connection):
 
 class _InsistentClient(AsyncClient):
     def __init__(self, profile) -> None:
-        super().__init__(profile)
-        self._connection = _InsistentConnection(profile, RECONNECT_SECONDS)
-        self._call = self._connection.call
+        super().__init__(profile, connection=_InsistentConnection(profile, RECONNECT_SECONDS))
 
 
 class ClusterRig(Rig):

@@ -52,5 +52,8 @@ async def test_a_removal_is_not_reported_as_missing(harness):
 
 async def test_a_first_try_that_arrives_after_its_retry_makes_no_second_task(harness):
     retry = calls.Submit("*", "ping", wait=True, key="key")
-    made = await harness.client._call(retry)
-    assert await harness.client._call(msgspec.structs.replace(retry, first_try=True)) == made
+    made = await harness.client._connection.call(retry)
+    assert (
+        await harness.client._connection.call(msgspec.structs.replace(retry, first_try=True))
+        == made
+    )

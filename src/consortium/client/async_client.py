@@ -37,7 +37,6 @@ class AsyncClient(Schedules, Administration):
     ) -> None:
         self.profile = profile
         self._connection = connection or Connection(profile, reconnect_for)
-        self._call = self._connection.call
         self._keys = IdSource()
 
     @classmethod
@@ -57,11 +56,11 @@ class AsyncClient(Schedules, Administration):
         await self._connection.close()
 
     async def server_info(self) -> records.ServerInfo:
-        return await self._call(calls.GetServerInfo())
+        return await self._connection.call(calls.GetServerInfo())
 
     async def metrics(self) -> str:
         """In Prometheus' text format."""
-        return await self._call(calls.GetMetrics())
+        return await self._connection.call(calls.GetMetrics())
 
     # Tasks.
 
@@ -70,17 +69,17 @@ class AsyncClient(Schedules, Administration):
     ) -> Task:
         """Run a task on one agent, and wait for its end."""
         call = self._submission(agent, capability, arguments, True, **o)
-        return (await self._call(call))[0]
+        return (await self._connection.call(call))[0]
 
     async def submit(
         self, agent: str, capability: str, arguments: Arguments = None, **o: Unpack[SubmitOptions]
     ) -> Task:
         """Start a task on one agent, and return once it is stored."""
         call = self._submission(agent, capability, arguments, False, **o)
-        return (await self._call(call))[0]
+        return (await self._connection.call(call))[0]
 
     async def get_task(self, task_id: str) -> Task:
-        return await self._call(calls.GetTask(str(task_id)))
+        return await self._connection.call(calls.GetTask(str(task_id)))
 
     async def wait(self, task_id: str, timeout: float | None = None) -> Task:
         """The task once it has ended. Raises TimeoutError, and leaves the task running."""
@@ -89,18 +88,18 @@ class AsyncClient(Schedules, Administration):
                 return task
             raise TimeoutError
         async with asyncio.timeout(timeout):
-            return await self._call(calls.WaitTask(str(task_id)))
+            return await self._connection.call(calls.WaitTask(str(task_id)))
 
     async def cancel(self, task_id: str) -> Task:
         """Ask a task to stop, and return it as it stands. `wait` tells when it has."""
-        return await self._call(calls.CancelTask(str(task_id)))
+        return await self._connection.call(calls.CancelTask(str(task_id)))
 
     async def approve(self, task_id: str, revision: int = 1) -> Task:
         """Approve another user's task. `revision` is that of the `approval` that you have read."""
-        return await self._call(calls.ApproveTask(str(task_id), revision))
+        return await self._connection.call(calls.ApproveTask(str(task_id), revision))
 
     async def deny(self, task_id: str, reason: str = "") -> Task:
-        return await self._call(calls.DenyTask(str(task_id), reason))
+        return await self._connection.call(calls.DenyTask(str(task_id), reason))
 
     async def count_tasks(self, period: int = 3600, periods: int = 24) -> list[records.TaskCount]:
         """The tasks submitted in each of the last periods of `period` seconds, by state."""
@@ -163,19 +162,19 @@ class AsyncClient(Schedules, Administration):
         return await self._connection.call(calls.CountAgents(target))
 
     async def get_agent(self, name: str) -> records.Agent:
-        return await self._call(calls.GetAgent(name))
+        return await self._connection.call(calls.GetAgent(name))
 
     async def wait_for_agents(self, target: str, timeout: float = 60) -> list[records.Agent]:
         """Wait until `target` matches, and all that it matches are online."""
-        return await self._call(calls.WaitAgents(target, timeout))
+        return await self._connection.call(calls.WaitAgents(target, timeout))
 
     async def label_agent(
         self, name: str, labels: Mapping[str, str] | None = None, *, remove: Sequence[str] = ()
     ) -> records.Agent:
-        return await self._call(calls.LabelAgent(name, dict(labels or {}), list(remove)))
+        return await self._connection.call(calls.LabelAgent(name, dict(labels or {}), list(remove)))
 
     async def revoke_agent(self, name: str) -> None:
-        await self._call(calls.RevokeAgent(name))
+        await self._connection.call(calls.RevokeAgent(name))
 
     async def create_invite(
         self,
@@ -185,7 +184,9 @@ class AsyncClient(Schedules, Administration):
         ttl: float = 3600,
         replace: str | None = None,
     ) -> records.Invite:
-        return await self._call(calls.CreateInvite(dict(labels or {}), uses, ttl, replace))
+        return await self._connection.call(
+            calls.CreateInvite(dict(labels or {}), uses, ttl, replace)
+        )
 
     async def list_invites(
         self, *, after: str | None = None, limit: int | None = None
@@ -193,37 +194,37 @@ class AsyncClient(Schedules, Administration):
         return await collect(self._connection, calls.ListInvites, "id", after, limit)
 
     async def revoke_invite(self, invite_id: str) -> None:
-        await self._call(calls.RevokeInvite(invite_id))
+        await self._connection.call(calls.RevokeInvite(invite_id))
 
     async def get_ca(self) -> records.Authorities:
         """The CA and, during a rotation, the old one with the agents that still depend on it."""
-        return await self._call(calls.GetCa())
+        return await self._connection.call(calls.GetCa())
 
     async def rotate_ca(self) -> records.Authorities:
         """Make a new CA. The old one stays trusted until `retire_ca`."""
-        return await self._call(calls.RotateCa())
+        return await self._connection.call(calls.RotateCa())
 
     async def retire_ca(self, *, force: bool = False) -> records.Authorities:
         """End trust in the old CA. Unless forced, it is refused while agents depend on that."""
-        return await self._call(calls.RetireCa(force))
+        return await self._connection.call(calls.RetireCa(force))
 
     async def list_nodes(self) -> list[records.Node]:
         """The nodes of the cluster, oldest first. A lone server has none."""
-        return await self._call(calls.ListNodes())
+        return await self._connection.call(calls.ListNodes())
 
     async def drain_node(self, name: str, *, timeout: float | None = None) -> records.Node:
         """Send a node's agents to the others. Returns it when they have gone, or at `timeout`."""
-        return await self._call(calls.DrainNode(name, timeout))
+        return await self._connection.call(calls.DrainNode(name, timeout))
 
     async def list_capabilities(self) -> list[records.Capability]:
-        return await self._call(calls.ListCapabilities())
+        return await self._connection.call(calls.ListCapabilities())
 
     async def reload_capabilities(self) -> list[str]:
         """Have the server read its folders again. Returns a line for each file that broke."""
-        return await self._call(calls.ReloadCapabilities())
+        return await self._connection.call(calls.ReloadCapabilities())
 
     async def get_capability(self, name: str) -> records.Capability:
-        return await self._call(calls.GetCapability(name))
+        return await self._connection.call(calls.GetCapability(name))
 
     # Artifacts.
 
@@ -245,7 +246,7 @@ class AsyncClient(Schedules, Administration):
         )
 
     async def get_artifact(self, artifact_id: str) -> Artifact:
-        return await self._call(calls.GetArtifact(artifact_id))
+        return await self._connection.call(calls.GetArtifact(artifact_id))
 
     async def read_artifact(self, artifact_id: str, offset: int = 0) -> AsyncIterator[bytes]:
         """Its bytes, following it while it grows. `get_artifact` then says if it is complete."""
@@ -254,7 +255,7 @@ class AsyncClient(Schedules, Administration):
 
     async def create_artifact(self, name: str) -> Artifact:
         """An empty artifact for `write_artifact`. A task can read it while it is written."""
-        return await self._call(calls.CreateArtifact(name, self._keys.next()))
+        return await self._connection.call(calls.CreateArtifact(name, self._keys.next()))
 
     async def write_artifact(
         self,
@@ -276,7 +277,7 @@ class AsyncClient(Schedules, Administration):
         return await self.write_artifact((await self.create_artifact(name)).id, chunks)
 
     async def delete_artifact(self, artifact_id: str) -> None:
-        await self._call(calls.DeleteArtifact(artifact_id))
+        await self._connection.call(calls.DeleteArtifact(artifact_id))
 
     def _submission(
         self,
