@@ -27,6 +27,7 @@ from consortium.protocol.messages import (
     Message,
     Piece,
 )
+from consortium.support.ids import ID_PATTERN
 from consortium.support.signals import Signal
 from consortium.support.system.memory import return_freed_memory
 
@@ -36,7 +37,7 @@ WINDOW_POOL = 16 * MIB
 SETTLE_SECONDS = 0.05
 """A result that the server has not confirmed by then goes to the spool. Most never need to."""
 
-_TASK_ID = re.compile(r"[0-9a-f-]{36}")
+_TASK_ID = re.compile(ID_PATTERN)
 
 
 class Runtime:
@@ -55,7 +56,7 @@ class Runtime:
         self._coroutines: dict[int, asyncio.Task[None]] = {}
         self._owe_flow: set[HandlerLine] = set()
         self._unsettled: list[int] = []
-        self._tidy_due = self._settle_due = self._moved_bulk = False
+        self._flows_due = self._settle_due = self._moved_bulk = False
         self.dispatch: dict[type, Callable[[Any], None]] = {
             Launch: self._on_launch,
             Message: self._on_item,
@@ -154,12 +155,12 @@ class Runtime:
 
     def _send_flow_soon(self, line: HandlerLine) -> None:
         self._owe_flow.add(line)
-        if not self._tidy_due:
-            self._tidy_due = True
+        if not self._flows_due:
+            self._flows_due = True
             self._loop.call_soon(self._loop.call_soon, self._send_flows)
 
     def _send_flows(self) -> None:
-        self._tidy_due = False
+        self._flows_due = False
         for line in self._owe_flow:
             if not line.ended:
                 line.send_flow()

@@ -2,6 +2,8 @@
 
 import asyncio
 
+from consortium.support.futures import settle
+
 
 class Signal:
     """Like `asyncio.Condition` with no lock: check, `await wait()`, and check again."""
@@ -24,7 +26,7 @@ class Signal:
             raise TimeoutError
         waiter = loop.create_future()
         self._waiters.append(waiter)
-        timer = None if deadline is None else loop.call_at(deadline, _wake, waiter)
+        timer = None if deadline is None else loop.call_at(deadline, settle, waiter, None)
         try:
             await waiter
         finally:
@@ -35,8 +37,3 @@ class Signal:
 
 def deadline_after(timeout: float | None) -> float | None:
     return None if timeout is None else asyncio.get_running_loop().time() + timeout
-
-
-def _wake(waiter: asyncio.Future[None]) -> None:
-    if not waiter.done():
-        waiter.set_result(None)

@@ -3,12 +3,12 @@
 import sys
 from contextlib import suppress
 
-# The second is the most that macOS grants where its hard limit reads as unlimited.
-_WANTED = (1_048_576, 10_240)
+# What macOS grants where its hard limit reads as unlimited.
+_MOST_ON_MACOS = 10_240
 
 
-def raise_descriptor_limit() -> int | None:
-    """Go as high as the system allows. Returns the limit, or None where there is none."""
+def raise_descriptor_limit(most: int = 1_048_576) -> int | None:
+    """Go as near `most` as the system allows. Returns the limit, or None where there is none."""
     if sys.platform == "win32":
         return None
     import resource
@@ -16,7 +16,7 @@ def raise_descriptor_limit() -> int | None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft == resource.RLIM_INFINITY:
         return None
-    for wanted in _WANTED:
+    for wanted in (most, min(most, _MOST_ON_MACOS)):
         limit = max(soft, wanted if hard == resource.RLIM_INFINITY else min(wanted, hard))
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))

@@ -16,7 +16,6 @@ import subprocess
 import termios
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -24,6 +23,7 @@ from pathlib import Path
 from consortium.errors import ConsortiumError, NotFoundError, PermissionDeniedError
 from consortium.support.system.child import ProgramError, working_folder
 from consortium.support.system.host import account_name
+from consortium.support.system.open_files import raise_descriptor_limit
 
 SHELL = "/bin/sh"
 DESCRIPTOR_LIMIT = 1024
@@ -175,8 +175,4 @@ def _stop_passing_signals_on() -> None:
 @cache
 def _make_room_for_descriptors() -> None:
     """Each child costs the agent up to four, so the usual limit would not do for 256 of them."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError):  # macOS has a ceiling below the hard limit that it reports.
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (max(soft, min(hard, _AGENT_DESCRIPTOR_LIMIT)), hard)
-        )
+    raise_descriptor_limit(_AGENT_DESCRIPTOR_LIMIT)
