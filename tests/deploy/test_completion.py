@@ -2,9 +2,13 @@
 
 import os
 import subprocess
+from types import SimpleNamespace
 
+import click
 import pytest
 
+from consortium.cli.suggestions import agent_names, capability_names
+from consortium.client import AsyncClient
 from tests.processes import SCRIPTS
 
 # Each gets the program and the line so far. Outside its line editor, zsh has no `compadd`.
@@ -55,3 +59,16 @@ def test_the_profile_on_the_line_counts_and_a_missing_one_is_silent(fleet, tool)
     assert offered(fleet, tool("bash"), "consortium shell w", **env) == []
     line = "consortium --profile server/admin.toml exec db1,w"
     assert offered(fleet, tool("bash"), line, **env) == ["db1,web1"]
+
+
+@pytest.mark.parametrize("complete", [agent_names, capability_names])
+def test_only_plain_names_from_a_server_reach_the_shell(fleet, monkeypatch, complete):
+    names = ["web1", "$(id)", "`id`", "a b", "a\nfile,", "*", "a;b", "\x1b[2J", "--user"]
+
+    async def listing(*_, **__):
+        return [SimpleNamespace(name=name) for name in names]
+
+    monkeypatch.setenv("CONSORTIUM_PROFILE", str(fleet.profile))
+    monkeypatch.setattr(AsyncClient, "list_agents", listing)
+    monkeypatch.setattr(AsyncClient, "list_capabilities", listing)
+    assert complete(click.Context(click.Command("any")), None, "") == ["web1"]

@@ -13,8 +13,8 @@ from consortium.errors import ConsortiumError
 MAX_SUGGESTIONS = 200
 PATIENCE_SECONDS = 2.0
 
-# The shell's script expands what it is given.
-_PLAIN = re.compile(r"[\w.-]*")
+# The shell's script expands what it is given, and a leading dash would make an option of it.
+_PLAIN = re.compile(r"(?!-)[\w.-]*")
 
 
 def agent_names(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
