@@ -14,23 +14,29 @@ set -eu
 : "${PAUSE:=10}"
 agent=$PREFIX/bin/consortium-agent
 
+# The network, or the server, may come up after this host does.
+patiently() {
+    tries=$TRIES
+    until "$@"; do
+        code=$?
+        tries=$((tries - 1))
+        # 2 is a wrong call or a damaged token, which waiting does not mend.
+        if [ "$code" -eq 2 ] || [ "$tries" -le 0 ]; then
+            exit "$code"
+        fi
+        sleep "$PAUSE"
+    done
+}
+
 if [ ! -x "$agent" ]; then
     python3 -m venv "$PREFIX"
-    "$PREFIX/bin/pip" install --quiet "$PACKAGE"
+    patiently "$PREFIX/bin/pip" install --quiet "$PACKAGE"
 fi
 
-# The network, or the server, may come up after this host does.
-until [ -e "$DATA/identity.toml" ]; do
-    "$agent" enroll --token-file "$TOKEN_FILE" --data "$DATA" --name "$NAME" --allow "$ALLOW" &&
-        break
-    code=$?
-    TRIES=$((TRIES - 1))
-    # 2 is a wrong call or a damaged token, which waiting does not mend.
-    if [ "$code" -eq 2 ] || [ "$TRIES" -le 0 ]; then
-        exit "$code"
-    fi
-    sleep "$PAUSE"
-done
+if [ ! -e "$DATA/identity.toml" ]; then
+    patiently "$agent" enroll --token-file "$TOKEN_FILE" --data "$DATA" \
+        --name "$NAME" --allow "$ALLOW"
+fi
 rm -f "$TOKEN_FILE"
 
 unit=$("$agent" service-file systemd --data "$DATA")

@@ -15,7 +15,7 @@ from tests.processes import PATIENCE, AgentProcess
 CHECKOUT = Path(__file__).parents[2]
 
 
-def test_a_new_host_installs_waits_for_the_server_enrols_and_can_run_it_again(fleet, tmp_path):
+def test_a_new_host_waits_for_its_package_and_server_enrols_and_can_run_it_again(fleet, tmp_path):
     build = [find_uv_bin(), "build", "--wheel", "--python", sys.executable, "-o", tmp_path]
     subprocess.run(build, cwd=CHECKOUT, check=True, capture_output=True)
     (tmp_path / "systemctl").write_text(f'#!/bin/sh\necho "$@" >> "{tmp_path}/calls"\n')
@@ -40,8 +40,12 @@ def test_a_new_host_installs_waits_for_the_server_enrols_and_can_run_it_again(fl
     script = CHECKOUT / "deploy" / "first-boot.sh"
 
     token.write_text(invite[:-9])
-    done = subprocess.run(script, env=env, capture_output=True, text=True)
-    assert done.returncode == 2 and done.stderr.count("cut short") == 1, done.stderr
+    wheel = Path(env["PACKAGE"])
+    away = wheel.rename(tmp_path / "not-yet")
+    with subprocess.Popen(script, env=env, stderr=subprocess.PIPE, text=True) as booting:
+        assert any("No such file" in line for line in booting.stderr)
+        away.rename(wheel)
+        assert (booting.stderr.read().count("cut short"), booting.wait(PATIENCE)) == (1, 2)
     assert not (tmp_path / "calls").exists()
 
     token.write_text(f"{invite}\n")
