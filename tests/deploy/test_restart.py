@@ -63,7 +63,9 @@ def test_an_upgrade_goes_on_writing_after_a_restart_and_its_task_says_so(fleet, 
     assert len(holders_of(upgrade)) == 3
     held.finish()
     wait_until(lambda: not holders_of(upgrade))
-    assert b"unpacked\n" in log.read_bytes() and b"warned\n1\n" in log.read_bytes()
+    # Each stream has its own reader, so either may come first.
+    before, stdout, after = log.read_bytes().partition(b"unpacked\n")
+    assert stdout and (before + after).startswith(b"warned\n1\n")
     assert (log.stat().st_size, log.stat().st_mode & 0o777) == (LOG_LIMIT, 0o600)
     assert held.starts == 1
 

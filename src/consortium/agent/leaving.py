@@ -44,11 +44,11 @@ def end_enrolment(folder: Path) -> None:
 
 def left_running(folder: Path) -> dict[int, str]:
     """The process id and the log of each command that has outlived an agent on `folder`."""
-    if sys.platform == "win32":
-        return {}
-    from consortium.support.system.posix_left_running import find_left_running
+    if sys.platform != "win32":
+        from consortium.support.system.posix_left_running import find_left_running
 
-    return find_left_running(folder / HANDOVER_FOLDER)
+        return find_left_running(folder / HANDOVER_FOLDER)
+    return {}
 
 
 def _signal_agent(folder: Path) -> None:
@@ -66,12 +66,11 @@ def _signal_agent(folder: Path) -> None:
 
 
 def _stop_commands(folder: Path) -> None:
-    if sys.platform == "win32":
-        return
-    from consortium.support.system.posix_left_running import stop_left_running
+    if sys.platform != "win32":
+        from consortium.support.system.posix_left_running import stop_left_running
 
-    # But for the one that this is part of, such as a script that removes the agent.
-    for pid in left_running(folder).keys() - {os.getpgrp()}:
-        notice(f"Stopping a command that was left running, process {pid}.")
-        if not stop_left_running(pid, folder / HANDOVER_FOLDER, _KILL_AFTER_SECONDS):
-            notice(f"Warning: it still runs. As root, run: kill -- -{pid}")
+        # But for the one that this is part of, such as a script that removes the agent.
+        for pid in left_running(folder).keys() - {os.getpgrp()}:
+            notice(f"Stopping a command that was left running, process {pid}.")
+            if not stop_left_running(pid, folder / HANDOVER_FOLDER, _KILL_AFTER_SECONDS):
+                notice(f"Warning: it still runs. As root, run: kill -- -{pid}")
