@@ -94,7 +94,23 @@ def test_several_hosts_give_whole_lines_and_share_the_input(fleet):
 def test_stdout_has_each_line_once_and_no_summary(fleet, flags):
     done = fleet.cli("exec", "role=web", "-n", *flags, "--", "echo hi")
     assert sorted(done.stdout.decode().splitlines()) == [f"{host} | hi" for host in HOSTS]
-    assert b"3 hosts succeeded" in done.stderr
+    assert done.stderr.decode().splitlines()[-1] == f"3 hosts succeeded: {', '.join(HOSTS)}"
+
+
+def test_results_that_have_scrolled_away_are_folded_at_the_end(fleet):
+    done = fleet.cli("exec", "role=web", "-n", "--", "seq 20")
+    assert done.stderr.decode().splitlines()[1:] == ["    1", "    2", "    3", "    ..."]
+
+
+def test_a_job_that_took_input_is_not_offered_for_a_retry(fleet):
+    done = fleet.cli("exec", "role=web", "--", "cat; false", input=b"x\n")
+    assert (done.returncode, b"jobs retry" in done.stderr) == (1, False)
+
+
+def test_a_forgotten_double_dash_is_named(fleet):
+    done = fleet.cli("exec", "web1", "ls", "-l")
+    assert (done.returncode, b"Put -- before the command" in done.stderr) == (255, True)
+    assert b"Put --" not in fleet.cli("exec", "web1", "--bach", "1", "--", "ls").stderr
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a full device")

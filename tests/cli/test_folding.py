@@ -42,3 +42,10 @@ def test_results_that_all_differ_stay_short_and_hide_no_failure():
     assert len(lines) == 43
     assert lines[-3].startswith("292 more succeeded with other results")
     assert lines[-2:] == ["1 host failed: z", f"    {'x' * 160}..."]
+
+
+def test_a_message_that_repeats_stderr_is_shown_once():
+    folds = Folds()
+    result = {"message": "Cannot run it.", "data": {"stderr": "Cannot run it.\n"}, "artifacts": []}
+    folds.add(SimpleNamespace(agent="a", state=TaskState.FAILED, **result))
+    assert folds.lines()[1:] == ["    Cannot run it."]

@@ -47,8 +47,9 @@ def test_a_stopped_rollout_is_summed_up_shown_and_retried(site, tmp_path):
     lines = done.stderr.decode().splitlines()
     job = lines[0].split()[1]
     assert "2 hosts expired: w3, w4" in lines
-    assert lines[-2:] == [
+    assert lines[-3:] == [
         "Stopped: 1 of 4 hosts failed, which is over the limit of 0.",
+        f"To retry those that did not succeed: consortium jobs retry {job}",
         "4 tasks: 1 succeeded, 1 failed, 2 expired",
     ]
     assert b"1 host failed: w2" in site.cli("jobs", "show", job).stdout

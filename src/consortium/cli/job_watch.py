@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from consortium.cli.folding import Folds, some_names
+from consortium.cli.folding import Folds, hosts_by_state, line_count, some_names
 from consortium.cli.results import tally
 from consortium.cli.tables import local_time
 from consortium.client import AsyncClient, Job, JobState, JobSummary, Output, Task, Update
@@ -17,6 +17,8 @@ from consortium.support.display import printable
 if TYPE_CHECKING:
     from consortium.cli.watch import OnUpdate
 
+SCREENFUL = 40
+"""Results of up to this many lines are still in sight at the end, and are not repeated."""
 _COUNT_SECONDS = 0.5
 _STREAMS = ("stdout", "stderr")
 
@@ -29,6 +31,8 @@ class JobWatch:
         self.on_counts: Callable[[str], Awaitable[None] | None] | None = None
         """Gets the count by state, as a line, whenever it may have changed."""
         self._client = client
+        self._ended: list[Task] = []
+        self._lines = 0
 
     def announce(self, *, always: bool) -> None:
         job, rollout = self.job, self.job.rollout
@@ -41,7 +45,6 @@ class JobWatch:
 
     async def to_end(self, on_update: "OnUpdate | None", *, output: bool) -> list[Task]:
         """The ended tasks in rollout order, without their output."""
-        ended = []
         every = _COUNT_SECONDS if self.on_counts else None
         async for update in self._client.watch_job(self.job.id, every=every):
             waits = update.job.state is JobState.AWAITING_APPROVAL
@@ -50,19 +53,31 @@ class JobWatch:
             self.latest = update.job
             for task in update.ended:
                 self.folds.add(task)
+                if self._lines <= SCREENFUL:
+                    self._lines += line_count(task)
                 if on_update:
                     await self._replay(task, on_update, output)
                 for name in _STREAMS:
                     task.data.pop(name, None)
-                ended.append(task)
+                self._ended.append(task)
             if self.on_counts and (pending := self.on_counts(count_line(update.job))):
                 await pending
-        return sorted(ended, key=lambda task: task.id)
+        return sorted(self._ended, key=lambda task: task.id)
 
     def print_summary(self, *, folded: bool) -> None:
-        lines = self.folds.lines() if folded and self.job.total > 1 else []
+        job, lines = self.job, []
+        several = folded and job.total > 1
+        if several:
+            lines = self.folds.lines() if self._lines > SCREENFUL else hosts_by_state(self._ended)
         if self.latest.message:
             lines.append(f"Stopped: {printable(self.latest.message)}")
+        # Input is not kept, so a job that took some cannot be retried.
+        if (
+            several
+            and self.latest.state is JobState.FAILED
+            and not job.arguments.get("interactive")
+        ):
+            lines.append(f"To retry those that did not succeed: consortium jobs retry {job.id}")
         if lines:
             click.echo("\n".join(lines), err=True)
 

@@ -21,10 +21,14 @@ class RemoteCommand(click.Command):
     """Even a wrong call exits 255, since any other code could be the remote program's."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        undivided = self.name == "exec" and "--" not in args
         try:
             return super().parse_args(ctx, args)
         except click.UsageError as error:
-            report_error(f"{error.format_message()} See `{ctx.command_path} --help`.")
+            message = error.format_message()
+            if undivided and isinstance(error, click.NoSuchOption):
+                message += " Put -- before the command, if the option is the command's."
+            report_error(f"{message} See `{ctx.command_path} --help`.")
             ctx.exit(OWN_FAULT)
 
 
