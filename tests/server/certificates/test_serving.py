@@ -123,8 +123,9 @@ def test_a_restart_keeps_the_certificate_until_something_calls_for_a_new_one(tmp
     assert not is_new()
     assert is_new(hosts=["other.test"]) and is_new()
     assert is_new(lifetimes=Certificates(server_lifetime=3600)) and is_new()
-    for change in (Authority.rotate, Authority.retire):
-        change(Authority.open(tmp_path))
+    for change in (Authority.rotated, Authority.retired):
+        authority = Authority.open(tmp_path)
+        authority.install(change(authority))
         assert is_new() and not is_new()
     for damaged in (seen[-1][:400], seen[0]):
         (tmp_path / "server.pem").write_bytes(damaged)
