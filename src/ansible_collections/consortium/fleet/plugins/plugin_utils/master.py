@@ -19,6 +19,7 @@ from consortium.client import AsyncClient, ConsortiumError, Profile
 from consortium.client.connection import Connection
 from consortium.errors import UnreachableError
 from consortium.protocol.calls import Call
+from consortium.support.system.open_files import raise_descriptor_limit
 
 if sys.platform == "win32":  # Only for the type check: Ansible itself does not run there.
     fork: Any
@@ -45,6 +46,7 @@ def start_master() -> None:
         try:
             _doorbell.close()
             setsid()  # After Ctrl-C the workers still need it, to cancel their tasks.
+            raise_descriptor_limit()  # It holds one for each call of each worker.
             asyncio.run(_Master().serve(door))
         finally:
             os._exit(0)
