@@ -8,7 +8,7 @@ import pytest
 import pytest_asyncio
 
 from consortium.framework.agents import Success
-from consortium.protocol.limits import MAX_FRAME
+from consortium.protocol.limits import MAX_FRAME, MIB
 from tests.server.rig import Rig, held
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -128,6 +128,12 @@ async def test_an_artifact_is_an_attachment_whatever_its_name(http):
     assert headers["X-Content-Type-Options"] == "nosniff"
     assert (await http.delete(path)).status_code == 204
     refused(await http.get(f"{path}/content"), 404, "not_found")
+
+
+async def test_a_body_that_ends_just_past_one_read_is_not_left_waiting(http):
+    for size in [MIB // 4, MIB // 2, MIB, MIB + 1] * 10:
+        response = await http.post("/artifacts?name=a", content=bytes(size), timeout=10)
+        assert body(response, 201)["size"] == size
 
 
 async def test_an_empty_artifact_and_a_damaged_one(rig, http):

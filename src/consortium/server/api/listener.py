@@ -30,6 +30,9 @@ from consortium.server.handshake import check_version, refuse, websocket_protoco
 
 # Long, since a client's loop may be busy with its caller's own work.
 _CLIENT_HEARTBEAT_SECONDS = 120.0
+# aiofastnet decrypts 256 KiB at a time. If uvicorn then pauses it, what is left in this buffer
+# waits until the client sends more, which at the end of a body is never. So none must be left.
+_TLS_BUFFER = 224 * KIB
 
 
 class _Upgrade(asyncio.Protocol):
@@ -92,6 +95,7 @@ class ApiListener:
             sock=listener,
             ssl=context,
             ssl_handshake_timeout=CONNECT_SECONDS,
+            ssl_incoming_bio_size=_TLS_BUFFER,
         )
 
     def close(self) -> None:
