@@ -144,25 +144,27 @@ class InputFeed:
         self._changed = Signal()
 
     async def run(self, messages: AsyncIterable[Input] | Iterable[Input]) -> None:
-        reading = asyncio.create_task(self._read(messages))
+        reading = asyncio.create_task(self._read_then_await_end(messages))
         reading.add_done_callback(lambda _: self._changed.notify())
         try:
             while await self._send():
-                if not self._unsent_size:
+                if not (self._unsent_size or reading.done()):
                     with suppress(TimeoutError):
                         await self._changed.wait(deadline_after(_INPUT_KEEP_ALIVE_SECONDS))
                 if reading.done():
-                    reading.result()
+                    return reading.result()
         finally:
             abandon(reading)
 
-    async def _read(self, messages: AsyncIterable[Input] | Iterable[Input]) -> None:
+    async def _read_then_await_end(self, messages: AsyncIterable[Input] | Iterable[Input]) -> None:
         async for message in _each(messages):
             if isinstance(message, dict):
                 await self._add(calls.InputMessage(encode_data(message), b""))
             else:
                 for start in range(0, len(message), MAX_PIECE):
                     await self._add(calls.InputMessage(b"", message[start : start + MAX_PIECE]))
+        # Or else only the next keep-alive would tell.
+        await self._connection.call(calls.WaitTask(self._task_id))
 
     async def _add(self, message: calls.InputMessage) -> None:
         self._kept.append(message)
