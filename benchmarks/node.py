@@ -37,12 +37,12 @@ class Node:
         self.profile_path = self.data / "admin.toml"
         self.port, self._agent_port = free_ports(2)
 
-    def start(self):
+    def start(self, *options):
         """Returns the seconds until the server says that it is ready."""
         started = time.perf_counter()
         command = [sys.executable, "-m", "consortium", "server", "--data", self.data]
         command += ["--listen", f"{LOOPBACK}:{self.port}"]
-        command += ["--agent-listen", f"{LOOPBACK}:{self._agent_port}"]
+        command += ["--agent-listen", f"{LOOPBACK}:{self._agent_port}", *options]
         self.program = Background(self.cleanup, self.data.with_suffix(".log"), command)
         self.program.wait_until(lambda: b"Ready." in self.program.log.read_bytes())
         return time.perf_counter() - started
@@ -64,14 +64,28 @@ class Rest:
         self.connection = http.client.HTTPSConnection(LOOPBACK, port, context=context, timeout=120)
         self._headers = {"Authorization": f"Bearer {token or profile.token}"}
 
+    def send(self, method, path, body=None, **headers):
+        """The response, with its `body` read."""
+        self.connection.request(method, path, body, self._headers | headers)
+        response = self.connection.getresponse()
+        response.body = response.read()
+        if response.status >= 300:
+            raise BenchmarkError(
+                f"{method} {path[:200]}: {response.status} {response.body[:300]!r}"
+            )
+        return response
+
+    def sign_in(self, link):
+        """From now on the console's pages can be fetched too."""
+        self.connection.request("GET", link[link.index("/sign-in/") :])
+        with self.connection.getresponse() as response:
+            response.read()
+            self._headers["Cookie"] = response.headers["Set-Cookie"].partition(";")[0]
+
     def get(self, path):
         """The seconds that it took, and the body."""
         started = time.perf_counter()
-        self.connection.request("GET", f"/api/v1{path}", headers=self._headers)
-        response = self.connection.getresponse()
-        body = response.read()
+        response = self.send("GET", f"/api/v1{path}")
         seconds = time.perf_counter() - started
-        if response.status != 200:
-            raise BenchmarkError(f"GET {path}: {response.status} {body[:300]!r}")
-        kind = response.headers["Content-Type"]
+        kind, body = response.headers["Content-Type"], response.body
         return seconds, json.loads(body) if "/json" in kind else body.decode().splitlines()

@@ -83,6 +83,10 @@ def _log_line(second, choose):
     )
 
 
+def log_lines(first_second, choose):
+    return "".join(_log_line(first_second + n // 8, choose) for n in range(1000)).encode()
+
+
 class Source:
     """A file or tree to be copied."""
 
@@ -164,8 +168,7 @@ class Workspace:
         path, choose = self.memory / "log", random.Random(0)
         with path.open("wb") as file:
             while (at := file.tell()) < self.scale.far_mebibytes * MIB:
-                lines = (_log_line(at // 1000 + n // 8, choose) for n in range(1000))
-                file.write("".join(lines).encode())
+                file.write(log_lines(at // 1000, choose))
         path.chmod(0o644)
         return Source(path)
 

@@ -9,6 +9,7 @@ usage: python3 scripts/dev.py COMMAND [ARGUMENT ...]
   bench   measure against Salt and OpenSSH; see `bench --help`
   fleet   measure one server under many agents; see `fleet --help`
   history measure queries on a million stored tasks; see `history --help`
+  sweep   time every feature through every interface; see `sweep --help`
   soak    run real processes through cut links and kills; see `soak --help`
   cluster run three nodes, their services and some agents, until Ctrl-C
   bench-cluster
@@ -143,6 +144,11 @@ def history(arguments):
     return run(PYTHON, "-m", "benchmarks.history", *arguments)
 
 
+def sweep(arguments):
+    set_up(EVERYTHING)
+    return run(PYTHON, "-m", "benchmarks.sweep", *arguments)
+
+
 def soak(arguments):
     set_up(EVERYTHING)
     return run(PYTHON, "-m", "soak", *arguments)
@@ -170,7 +176,20 @@ def lock(arguments):
     )
 
 
-COMMANDS = (demo, test, lint, docs, bench, fleet, history, soak, cluster, bench_cluster, lock)
+COMMANDS = (
+    demo,
+    test,
+    lint,
+    docs,
+    bench,
+    fleet,
+    history,
+    sweep,
+    soak,
+    cluster,
+    bench_cluster,
+    lock,
+)
 
 
 def main(arguments):
