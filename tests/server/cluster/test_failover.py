@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from consortium.errors import ConflictError, UnreachableError
+from consortium.errors import ConflictError
 from consortium.server.schedules.stored import Progress
 from consortium.server.tasks.stored import pack
 from tests.failures.scenes import Held, content_of, lines, noise, output_of
@@ -169,9 +169,10 @@ def test_an_outage_of_the_database_refuses_work_and_interrupts_none(cluster, pos
     gate, fragile = start_fragile(cluster, agent, client)
     postgres.stop()
     try:
-        with pytest.raises(UnreachableError, match="database"):
-            client.submit("web1", "ping")
+        # A new client: one that loses its connection with the lease would wait to get it back.
         wait_until(lambda: all("The lease has run out" in node.log() for node in nodes))
+        refused = cluster.cli("--profile", nodes[1].profile, "exec", "web1", "true")
+        assert refused.returncode and b"cannot reach its database" in refused.stderr
         gate.touch()
     finally:
         postgres.start()
