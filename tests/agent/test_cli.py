@@ -1,9 +1,11 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from consortium.agent.leaving import _signal_agent
+from consortium.protocol.invites import Invite
 from consortium.support.files import lock_folder
 from tests.processes import Fleet
 
@@ -164,3 +166,9 @@ def test_a_name_that_is_not_built_in_is_pointed_out(served, enroll, tmp_path):
     done = served.agent_cli("allow", "count", "--data", tmp_path / "agent")
     [line] = done.stderr.splitlines()
     assert b"count is not built in" in line
+
+
+def test_an_invite_that_names_loopback_says_how_to_reach_other_hosts(served, enroll):
+    invite = replace(Invite.decode(enroll.token), addresses=(served.free_address(),))
+    done = enroll(token=invite.encode())
+    assert (done.returncode, b"--advertise" in done.stderr) == (1, True)

@@ -41,7 +41,8 @@ def test_a_wrong_token(profile):
 
 def test_no_server(profile, module_fleet):
     url = f"https://{module_fleet.free_address()}"
-    assert f"Cannot reach the server at {url}" in refusal(profile, UnreachableError, url=url)
+    reason = refusal(profile, UnreachableError, url=url)
+    assert f"Cannot reach the server at {url}: the connection was refused: check" in reason
 
 
 def test_the_agents_port(profile, module_fleet):

@@ -41,6 +41,7 @@ from consortium.protocol.messages import (
     EnrolmentReply,
     Refusal,
 )
+from consortium.support.addresses import is_loopback, parse_address
 from consortium.support.files import explained, lock_folder, write_private
 from consortium.support.tls import SERVER_NAME, client_context, unverified_context
 
@@ -83,7 +84,7 @@ async def enrol(folder: Path, invite: Invite, name: str, proxy: str | None = Non
         try:
             address, ca_pem = await rota.first_to_answer(partial(_fetch_authority, invite, proxy))
         except NoAnswerError as error:
-            raise error.refusal() or NoAnswerError(problems | error.problems) from None
+            raise error.refusal() or _unreached(invite, problems | error.problems) from None
         try:
             # To one node at a time. A repeat is known by its key, and spends no second use.
             enrolled = await _ask(address, client_context(ca_pem), proxy, request)
@@ -116,6 +117,16 @@ async def rejoin(old: Identity, invite: Invite, proxy: str | None = None) -> Ide
     with explained(f"remove {staging}"):
         shutil.rmtree(staging)
     return Identity.load(old.folder)
+
+
+def _unreached(invite: Invite, problems: dict[str, ConsortiumError]) -> UnreachableError:
+    error = NoAnswerError(problems)
+    if not all(is_loopback(parse_address(each).host) for each in invite.addresses):
+        return error
+    return UnreachableError(
+        f"{error} This invite works only on the server's own machine. For other hosts, start the "
+        "server with --agent-listen 0.0.0.0:PORT --advertise NAME:PORT, and make a new invite."
+    )
 
 
 async def _fetch_authority(invite: Invite, proxy: str | None, address: str) -> str:

@@ -66,7 +66,7 @@ async def show(client: AsyncClient, name: str, as_json: bool) -> None:
         "enrolled": local_time(agent.enrolled_at),
         "certified until": local_time(agent.certified_until),
         "version": agent.version,
-        "os": agent.os,
+        "os": _os(agent),
         "privileged": "yes" if agent.is_admin else "no",
         "labels": label_list(agent.labels),
         "allows": ", ".join(agent.allowed),
@@ -118,7 +118,7 @@ def _print_agents(agents: Sequence[Agent], as_json: bool, *, filtered: bool = Fa
         agents,
         as_json,
         ("NAME", "STATUS", "LAST SEEN", "OS", "VERSION", "LABELS"),
-        lambda a: (a.name, _status(a), _last_seen(a), a.os, a.version, label_list(a.labels)),
+        lambda a: (a.name, _status(a), _last_seen(a), _os(a), a.version, label_list(a.labels)),
         if_empty="No such agents."
         if filtered
         else "No agents yet. `consortium invite` prints a token to enrol one.",
@@ -139,3 +139,8 @@ def _last_seen(agent: Agent) -> str:
     if agent.online:
         return "now"
     return ago(agent.last_seen) if agent.last_seen else "never"
+
+
+def _os(agent: Agent) -> str | None:
+    """One that has never connected has not said."""
+    return None if agent.os == "ANY" else agent.os

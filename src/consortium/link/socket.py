@@ -7,6 +7,7 @@ import ssl
 import struct
 import time
 from collections.abc import Callable
+from socket import gaierror
 from typing import Any, ClassVar, TypeVar
 from urllib.parse import urlsplit
 
@@ -261,6 +262,12 @@ async def dial(
         raise UnreachableError(explain_tls_error(error)) from error
     except ConnectionResetError as error:
         raise HandshakeClosedError from error
+    except ConnectionRefusedError as error:
+        raise UnreachableError(
+            "the connection was refused: check that the server runs, and listens on that address"
+        ) from error
+    except gaierror as error:
+        raise UnreachableError(f"its name cannot be looked up ({error.strerror})") from error
     except TimeoutError:
         raise UnreachableError("no answer in time") from None
     except Exception as error:  # The proxy library's errors share no base with OSError.

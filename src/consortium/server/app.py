@@ -103,6 +103,7 @@ class Server:
         self.api_address = ports.bound_address(settings.listen, api_socket)
         self.agent_address = ports.bound_address(settings.agent_listen, agent_socket)
         advertised = settings.advertise or (ports.from_elsewhere(self.agent_address),)
+        ports.warn_if_out_of_reach(self.agent_address, advertised)
 
         authority = Authority.open(data / KEYS_FOLDER, configuration.certificates)
         profile = self._admin_profile(authority)

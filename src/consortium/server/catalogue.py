@@ -91,9 +91,8 @@ class Catalogue:
         if offering := self._offerings.get(name):
             return offering
         nearest = difflib.get_close_matches(name.lower(), [each.name for each in self.all()], n=1)
-        advice = (
-            f"Did you mean {nearest[0]!r}?" if nearest else "See `consortium capabilities list`."
-        )
+        look = "See `consortium capabilities list`; a new file needs `capabilities reload`."
+        advice = f"Did you mean {nearest[0]!r}?" if nearest else look
         raise NotFoundError(f"No capability is named {name!r}. {advice}")
 
     def all(self) -> list[Offering]:

@@ -1,13 +1,17 @@
 """Binding the server's ports, and saying where they can be reached."""
 
 import errno
+import logging
 import os
 import socket
+from collections.abc import Iterable
 
 from consortium.errors import ConflictError, ConsortiumError
-from consortium.support.addresses import Address
+from consortium.support.addresses import Address, is_loopback
 
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+log = logging.getLogger(__name__)
 
 
 def bind(address: Address, option: str) -> socket.socket:
@@ -42,3 +46,13 @@ def from_this_machine(address: Address) -> Address:
 
 def from_elsewhere(address: Address) -> Address:
     return Address(socket.gethostname(), address.port) if address.host in _LOOPBACK_OF else address
+
+
+def warn_if_out_of_reach(listening: Address, advertised: Iterable[Address]) -> None:
+    if is_loopback(listening.host) and not all(is_loopback(each.host) for each in advertised):
+        log.warning(
+            "Invites name an address for other machines, but the agents' port listens only on %s. "
+            "Unless a proxy passes them on, add --agent-listen 0.0.0.0:%d.",
+            listening,
+            listening.port,
+        )

@@ -1,7 +1,7 @@
 """Network addresses as people write them: HOST:PORT, with an IPv6 host in brackets."""
 
 import re
-from ipaddress import IPv6Address
+from ipaddress import IPv6Address, ip_address
 from typing import NamedTuple
 
 from consortium.errors import InvalidRequestError
@@ -35,3 +35,10 @@ def parse_address(text: str) -> Address:
 
 def _ascii_name(name: str) -> str:
     return name.encode("idna").decode()
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -42,7 +42,8 @@ def parse_words(options: Mapping[str, Option], words: Sequence[str]) -> dict[str
             # Perhaps a secret parted from its name by a space; base64 ends in "=".
             raise OptionError(f"argument {position} is not NAME=VALUE")
         elif not equals:
-            raise OptionError(f"{describe(word)} is not NAME=VALUE")
+            known = f"the options are {', '.join(options)}" if options else "it takes no options"
+            raise OptionError(f"{describe(word)} is not NAME=VALUE; {known}")
         else:
             raise _unknown(options, name)
     return {name: options[name].validate(options[name].read(texts[name])) for name in texts}
