@@ -125,7 +125,14 @@ def test_roles_from_flags_and_from_files(office):
     path.write_text(ok(office, "roles show a"))
     assert ok(office, "roles set a --file role.txt --json") == from_flags
     path.write_bytes(ROLE.replace("\n", "\r\n").encode("utf-8-sig"))
-    saved = tomllib.loads(ok(office, "roles set a --file role.txt"))
+    assert ok(office, "roles set a --file role.txt").splitlines() == [
+        "Saved the role a.",
+        "  run exec on *, with patterns",
+        "  rights: audit",
+    ]
+    shown = ok(office, "roles show a")
+    assert 'argv = ["echo", "*"]' in shown
+    saved = tomllib.loads(shown)
     assert saved["grants"] == [{**tomllib.loads(ROLE)["grants"][0], "target": "*"}]
     for right, wrong, words in [
         ("arguments", "argument", "unknown key 'argument'. Did you mean 'arguments'?"),
@@ -137,6 +144,43 @@ def test_roles_from_flags_and_from_files(office):
     assert "run exec on *, with patterns" in ok(office, "roles list")
     ok(office, "roles remove a")
     assert "No role" in fails(office, "roles show a", 2)
+
+
+@pytest.mark.parametrize(
+    ("words", "warning"),
+    [
+        ("--run tail,builtin.l* --target web* --argument path=/a/*", None),
+        ("--run tial --argument path=/a/*", "No capability matches 'tial'. Did you mean 'tail'?"),
+        ("--run tail --read tail --target rol=web", "No agent matches 'rol=web'"),
+        ("--run tail --argument paht=/a/*", "'paht' is no option of tail. Did you mean 'path'?"),
+    ],
+)
+def test_a_role_that_matches_nothing_is_saved_with_a_warning(office, words, warning):
+    lines = fails(office, f"roles set b {words}", 0).splitlines()
+    assert [warning in line for line in lines] == ([True] if warning else [])
+    ok(office, "roles remove b")
+
+
+def test_a_refusal_says_what_the_grant_admits_and_what_a_pipe_adds(office):
+    (office.folder / "narrow.txt").write_text(ROLE)
+    ok(office, "roles set narrow --file narrow.txt")
+    ok(office, "users add nell --role narrow --profile-out nell.toml")
+    refusal = fails(office, "--profile nell.toml exec web1 -n -- id", 255)
+    assert 'admits only {"argv": ["echo", "*"]}' in refusal
+    assert "use -n" not in refusal
+    assert "use -n" in fails(office, "--profile nell.toml exec web1 -- echo a", 255, input=b"x")
+
+
+def test_approving_under_the_wrong_noun_names_the_right_one(office):
+    assert "consortium tasks approve ID" in fails(office, "approvals approve 1", 2)
+    assert "consortium jobs" in fails(office, "tasks approve 1", 2)
+    assert "consortium tasks" in fails(office, "jobs approve 1", 2)
+
+
+def test_a_servers_folder_is_no_profile(office):
+    folder = office.folder / "data"
+    folder.mkdir()
+    assert str(folder / "admin.toml") in fails(office, f"--profile {folder} agents list", 2)
 
 
 def test_rules_are_listed_and_removed(office):

@@ -15,7 +15,7 @@ def test_detach_then_show_wait_cancel_and_list(web):
 
     listed = web.cli("tasks", "list", "--agent", "web22", "--state", "cancelled", "--limit", "1")
     _, row = listed.stdout.decode().splitlines()
-    assert row.split()[:1] + row.split()[3:6] == [task_id, "web22", "linger", "cancelled"]
+    assert row.split()[:1] + row.split()[3:7] == [task_id, "admin", "web22", "linger", "cancelled"]
 
 
 def test_a_task_that_succeeded_is_exit_0_to_wait_and_too_late_to_cancel(web):

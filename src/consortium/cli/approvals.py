@@ -12,7 +12,18 @@ from consortium.protocol.access import ApprovalRule
 from consortium.support.command_line import json_option, notice
 
 
-@click.group("approvals")
+class _Rules(click.Group):
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # click would offer `remove` as the nearest to `approve`.
+        if cmd_name in ("approve", "deny"):
+            ctx.fail(
+                f"These commands manage rules. Use `consortium tasks {cmd_name} ID`, or "
+                f"`consortium jobs {cmd_name} ID`."
+            )
+        return super().get_command(ctx, cmd_name)
+
+
+@click.group("approvals", cls=_Rules)
 @profile_option
 def command() -> None:
     """List, add and remove the rules that make tasks wait for a second person.

@@ -28,9 +28,11 @@ def pending_approval(task: Task) -> Approval:
     return task.approval
 
 
-def approval_lines(approval: Approval) -> list[str]:
+def approval_lines(approval: Approval, **first: str) -> list[str]:
+    """`first` are fields that go above, in the same columns."""
     message = approval.message
     fields: dict[str, object] = {
+        **first,
         "rule": approval.rule,
         "revision": f"{approval.revision}{', changed by the capability' * (approval.revision > 1)}",
         "approved by": approval.approved_by,
@@ -52,7 +54,7 @@ def approval_lines(approval: Approval) -> list[str]:
 def show_request(task: Task, approval: Approval) -> None:
     """On stderr, with the question, so that it is seen wherever stdout goes."""
     asked = {"submitter": task.submitted_by, "host": task.agent, "capability": task.capability}
-    click.echo("\n".join([*field_lines(asked), *approval_lines(approval)]), err=True)
+    click.echo("\n".join(approval_lines(approval, **asked)), err=True)
 
 
 def confirm(question: str, yes: bool) -> bool:

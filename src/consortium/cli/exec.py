@@ -23,7 +23,7 @@ from consortium.cli.suggestions import agent_names
 from consortium.cli.watch import OnUpdate, Watch, exit_code, print_if_ended
 from consortium.client import AsyncClient, Task, TaskState, Update
 from consortium.client.jobs import SubmitOptions
-from consortium.errors import InvalidRequestError, LimitError
+from consortium.errors import InvalidRequestError, LimitError, PermissionDeniedError
 from consortium.protocol.limits import MIB
 from consortium.support.command_line import json_option, notice
 from consortium.support.display import printable
@@ -74,7 +74,12 @@ def command(
         if start.dry_run:
             return await start.print_forecast(client, as_json, target, _EXEC, arguments, **options)
         async with Watch(client) as watch:
-            await start.begin(client, watch, target, _EXEC, arguments, **options)
+            try:
+                await start.begin(client, watch, target, _EXEC, arguments, **options)
+            except PermissionDeniedError as error:
+                if interactive and "'interactive'" in str(error):
+                    raise PermissionDeniedError(f"{error} Piped input sets it: use -n.") from None
+                raise
             if detach:
                 from consortium.cli.transcript import report
 

@@ -189,14 +189,14 @@ def _show_request(job: Job, message_id: str | None) -> PendingApproval:
     if pending is None:
         what = "no such message" if job.approvals else "nothing"
         raise ConflictError(f"Job {job.id} has {what} that awaits approval: it is {job.state}.")
-    asked = field_lines({"submitter": job.submitted_by, "capability": job.capability})
-    click.echo("\n".join([*asked, *_approval_lines(pending)]), err=True)
+    lines = _approval_lines(pending, submitter=job.submitted_by, capability=job.capability)
+    click.echo("\n".join(lines), err=True)
     return pending
 
 
-def _approval_lines(pending: PendingApproval) -> list[str]:
-    covered = field_lines({"message": pending.id, "hosts": ", ".join(pending.agents)})
-    return [*covered, *approving.approval_lines(pending.approval)]
+def _approval_lines(pending: PendingApproval, **first: str) -> list[str]:
+    hosts = ", ".join(pending.agents)
+    return approving.approval_lines(pending.approval, **first, message=pending.id, hosts=hosts)
 
 
 def _print_decision(text: str, job: Job, as_json: bool) -> None:

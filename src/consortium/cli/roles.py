@@ -6,10 +6,11 @@ import click
 
 from consortium.cli.connect import connected
 from consortium.cli.options import PAIR, names_option, profile_option
+from consortium.cli.role_checks import likely_typos
 from consortium.cli.tables import print_list
 from consortium.client import AsyncClient
 from consortium.errors import InvalidRequestError, NotFoundError
-from consortium.protocol.access import Action, Grant, Right, Role, RoleDefinition
+from consortium.protocol.access import Action, Grant, Right, RoleDefinition
 from consortium.support.command_line import json_option, notice, print_json, say
 from consortium.support.display import printable
 from consortium.support.toml_files import format_toml, read_toml, suggest
@@ -44,7 +45,12 @@ async def show(client: AsyncClient, name: str, as_json: bool) -> None:
     roles = {role.name: role for role in await client.list_roles()}
     if name not in roles:
         raise NotFoundError(f"No role is named {name!r}.{suggest(name, roles)}")
-    _print(roles[name], as_json)
+    role = roles[name]
+    if as_json:
+        print_json(role)
+    else:
+        text = format_toml(RoleDefinition(role.grants, role.rights))
+        say(printable(text, keep_newlines=True).rstrip())
 
 
 @command.command("set")
@@ -105,7 +111,17 @@ async def set_role(
     )
     if role == RoleDefinition():
         raise InvalidRequestError(f"{file} holds no grants and no rights. Nothing was changed.")
-    _print(await client.save_role(name, role.grants, role.rights), as_json)
+    saved = await client.save_role(name, role.grants, role.rights)
+    if as_json:
+        print_json(saved)
+    else:
+        say(printable(f"Saved the role {name}."))
+        for grant in saved.grants:
+            say(printable(f"  {_summary(grant)}"))
+        if saved.rights:
+            say(f"  rights: {', '.join(saved.rights)}")
+    for doubt in await likely_typos(client, saved):
+        notice(f"Warning: {doubt}")
 
 
 @command.command()
@@ -115,14 +131,6 @@ async def remove(client: AsyncClient, name: str) -> None:
     """Remove a role that nobody holds."""
     await client.remove_role(name)
     notice(f"Removed the role {name}.")
-
-
-def _print(role: Role, as_json: bool) -> None:
-    if as_json:
-        print_json(role)
-    else:
-        text = format_toml(RoleDefinition(role.grants, role.rights))
-        say(printable(text, keep_newlines=True).rstrip())
 
 
 def _summary(grant: Grant) -> str:

@@ -64,7 +64,7 @@ async def list_tasks(
         submitted_by=user,
     )
     tasks = await up_to(limit, fetch, "id", "--before")
-    headers = ("ID", "CREATED", "AGENT", "CAPABILITY", "STATE", "MESSAGE")
+    headers = ("ID", "CREATED", "USER", "AGENT", "CAPABILITY", "STATE", "MESSAGE")
     print_list(tasks, as_json, headers, _row, if_empty="No tasks.")
 
 
@@ -137,7 +137,8 @@ async def deny(client: AsyncClient, task_id: str, reason: str, yes: bool, as_jso
 def _row(task: TaskSummary) -> tuple[object, ...]:
     message = shortened(task.message, _LISTED_MESSAGE)
     created = local_time(task.created_at)
-    return task.id, created, task.agent, task.capability, state_cell(task.state), message
+    state = state_cell(task.state)
+    return task.id, created, task.submitted_by, task.agent, task.capability, state, message
 
 
 def _print_task(task: Task, as_json: bool) -> None:

@@ -41,6 +41,10 @@ class Profile(msgspec.Struct, forbid_unknown_fields=True):
                 f"No profile at {file}. Start a server with `consortium up`, "
                 f"or name a profile with --profile or {PROFILE_VARIABLE}."
             )
+        if file.is_dir():
+            raise InvalidRequestError(
+                f"{file} is a folder. A profile is a file, such as {file / ADMIN_PROFILE}."
+            )
         profile = read_toml(file, cls)
         if profile.ca is not None:
             profile.ca = str(file.parent / Path(profile.ca).expanduser())

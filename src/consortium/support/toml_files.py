@@ -91,9 +91,9 @@ def write_toml(path: Path, value: object) -> None:
 
 def format_toml(value: object) -> str:
     """TOML has no null, so `None` is left out."""
-    import tomli_w
+    import tomlkit
 
-    return tomli_w.dumps(_without_none(msgspec.to_builtins(value)))
+    return tomlkit.dumps(_without_none(msgspec.to_builtins(value)))
 
 
 def _without_none(value: Any) -> Any:

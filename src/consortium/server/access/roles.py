@@ -1,5 +1,6 @@
 """What a role allows. Whatever no grant or right names is denied."""
 
+import json
 from collections.abc import Callable, Container, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
@@ -47,7 +48,11 @@ class Powers:
             if not (target.matches(agent) if agent else grant.target == "*"):
                 reason = "no grant for that capability covers that agent"
             elif (refused := _refused_argument(grant, arguments)) is not None:
-                reason = f"the option {refused!r} is not as its grant requires"
+                # Every user may read the roles, so this gives nothing away.
+                admitted = json.dumps(grant.arguments, ensure_ascii=False, default=str)
+                reason = (
+                    f"the option {refused!r} is outside a grant that admits only {admitted:.500}"
+                )
             else:
                 return None
         return reason

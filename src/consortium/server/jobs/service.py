@@ -261,7 +261,10 @@ class Jobs:
             return job
         rows = await self._database.rows(select(schema.jobs).where(schema.jobs.c.id == job_id))
         if not rows:
-            raise NotFoundError(f"No job has the id {job_id!r:.80}. See `consortium jobs list`.")
+            raise NotFoundError(
+                f"No job has the id {job_id!r:.80}. See `consortium jobs list`; "
+                "a task's id goes to `consortium tasks`."
+            )
         # An unfinished row here was stored an instant ago, and its run is about to say so.
         return stored.job_of(rows[0]) if rows[0].finished_at else await self._find(job_id)
 

@@ -178,7 +178,10 @@ class Tasks:
             lambda connection: read_tasks(connection, schema.tasks.c.id == task_id)
         )
         if not found:
-            raise NotFoundError(f"No task has the id {task_id!r:.80}. See `consortium tasks list`.")
+            raise NotFoundError(
+                f"No task has the id {task_id!r:.80}. See `consortium tasks list`; "
+                "a job's id goes to `consortium jobs`."
+            )
         if found[0][0].heading.state.is_final:
             return found[0][0]
         if self._resources.node:
