@@ -5,7 +5,9 @@ import os
 import select
 import termios
 
-from tests.processes import PATIENCE
+import psutil
+
+from tests.processes import PATIENCE, wait_until
 
 
 class Terminal:
@@ -38,6 +40,9 @@ class Terminal:
         termios.tcsetwinsize(self._master, (rows, cols))
 
     def type(self, keys):
+        if keys == b"\x03":
+            # Python misses a signal between its prompt and its read, which no person could hit.
+            wait_until(lambda: psutil.Process(self.process.pid).status() != psutil.STATUS_RUNNING)
         os.write(self._master, keys)
 
     def expect(self, text):
