@@ -11,3 +11,9 @@ def test_the_committed_page_is_current(name):
 
 def test_the_folder_holds_no_other_page():
     assert {path.name for path in reference.FOLDER.iterdir()} == set(reference.PAGES)
+
+
+@pytest.mark.parametrize("name", ["sdk.md", "rest.md"])
+def test_every_method_and_route_has_a_note(name):
+    lines = reference.render(name).splitlines()
+    assert [line for line in lines if line.endswith("|  |")] == [], "give each a docstring"

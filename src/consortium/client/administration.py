@@ -18,6 +18,7 @@ class Administration:
     async def list_users(
         self, role: str | None = None, *, after: str | None = None, limit: int | None = None
     ) -> list[access.User]:
+        """By name, from the one that follows `after`."""
         return await collect(self._connection, partial(calls.ListUsers, role), "name", after, limit)
 
     async def add_user(
@@ -27,9 +28,11 @@ class Administration:
         return await self._connection.call(calls.AddUser(name, role, ttl))
 
     async def set_user_role(self, name: str, role: str) -> access.User:
+        """The new role applies from the user's next call."""
         return await self._connection.call(calls.SetUserRole(name, role))
 
     async def remove_user(self, name: str) -> None:
+        """Also revokes their tokens, and cancels their tasks that have not started."""
         await self._connection.call(calls.RemoveUser(name))
 
     async def set_password(
@@ -46,15 +49,19 @@ class Administration:
     async def list_tokens(
         self, user: str | None = None, *, after: str | None = None, limit: int | None = None
     ) -> list[access.Token]:
+        """By id, without their secrets."""
         return await collect(self._connection, partial(calls.ListTokens, user), "id", after, limit)
 
     async def create_token(self, user: str, *, ttl: float = calls.TOKEN_SECONDS) -> access.NewToken:
+        """A further token for a user. Its secret is shown only this once."""
         return await self._connection.call(calls.CreateToken(user, ttl))
 
     async def revoke_token(self, token_id: str) -> None:
+        """Also ends whatever is open under it. Its tasks go on."""
         await self._connection.call(calls.RevokeToken(token_id))
 
     async def list_roles(self) -> list[access.Role]:
+        """The stock roles and those that were added, with their grants and rights."""
         return await self._connection.call(calls.ListRoles())
 
     async def save_role(
@@ -65,15 +72,19 @@ class Administration:
         return await self._connection.call(calls.SaveRole(name, definition))
 
     async def remove_role(self, name: str) -> None:
+        """It is refused for a stock role, or one that a user holds."""
         await self._connection.call(calls.RemoveRole(name))
 
     async def list_approval_rules(self) -> list[access.ApprovalRule]:
+        """The rules that make tasks wait for a second person."""
         return await self._connection.call(calls.ListApprovalRules())
 
     async def save_approval_rule(self, rule: access.ApprovalRule) -> access.ApprovalRule:
+        """Add a rule, or replace the one of that name."""
         return await self._connection.call(calls.SaveApprovalRule(rule))
 
     async def remove_approval_rule(self, name: str) -> None:
+        """Tasks that already wait under it go on waiting."""
         await self._connection.call(calls.RemoveApprovalRule(name))
 
     async def read_audit(

@@ -53,9 +53,11 @@ class AsyncClient(Schedules, Administration):
         await self.close()
 
     async def close(self) -> None:
+        """Hang up. Calls in flight raise; their tasks go on."""
         await self._connection.close()
 
     async def server_info(self) -> records.ServerInfo:
+        """The server's version, who you are, and the capability files that did not load."""
         return await self._connection.call(calls.GetServerInfo())
 
     async def metrics(self) -> str:
@@ -79,6 +81,7 @@ class AsyncClient(Schedules, Administration):
         return (await self._connection.call(call))[0]
 
     async def get_task(self, task_id: str) -> Task:
+        """The task as it stands, with its events, data and artifacts."""
         return await self._connection.call(calls.GetTask(str(task_id)))
 
     async def wait(self, task_id: str, timeout: float | None = None) -> Task:
@@ -99,6 +102,7 @@ class AsyncClient(Schedules, Administration):
         return await self._connection.call(calls.ApproveTask(str(task_id), revision))
 
     async def deny(self, task_id: str, reason: str = "") -> Task:
+        """End a task that awaits approval as `denied`. Its submitter sees `reason`."""
         return await self._connection.call(calls.DenyTask(str(task_id), reason))
 
     async def count_tasks(self, period: int = 3600, periods: int = 24) -> list[records.TaskCount]:
@@ -159,9 +163,11 @@ class AsyncClient(Schedules, Administration):
         )
 
     async def count_agents(self, target: str | None = None) -> records.AgentCount:
+        """How many are online, and how many offline."""
         return await self._connection.call(calls.CountAgents(target))
 
     async def get_agent(self, name: str) -> records.Agent:
+        """One agent, with its facts and the handlers that its host last said it allows."""
         return await self._connection.call(calls.GetAgent(name))
 
     async def wait_for_agents(self, target: str, timeout: float = 60) -> list[records.Agent]:
@@ -171,9 +177,11 @@ class AsyncClient(Schedules, Administration):
     async def label_agent(
         self, name: str, labels: Mapping[str, str] | None = None, *, remove: Sequence[str] = ()
     ) -> records.Agent:
+        """Set `labels`, and take off the keys in `remove`. Other labels stay."""
         return await self._connection.call(calls.LabelAgent(name, dict(labels or {}), list(remove)))
 
     async def revoke_agent(self, name: str) -> None:
+        """Drop the agent's link and refuse its certificate from now on."""
         await self._connection.call(calls.RevokeAgent(name))
 
     async def create_invite(
@@ -184,6 +192,7 @@ class AsyncClient(Schedules, Administration):
         ttl: float = 3600,
         replace: str | None = None,
     ) -> records.Invite:
+        """A token that enrols `uses` hosts. `replace` names an agent whose place it gives."""
         return await self._connection.call(
             calls.CreateInvite(dict(labels or {}), uses, ttl, replace)
         )
@@ -191,9 +200,11 @@ class AsyncClient(Schedules, Administration):
     async def list_invites(
         self, *, after: str | None = None, limit: int | None = None
     ) -> list[records.OpenInvite]:
+        """Those that can still enrol a host, by id, without their tokens."""
         return await collect(self._connection, calls.ListInvites, "id", after, limit)
 
     async def revoke_invite(self, invite_id: str) -> None:
+        """End an invite. The hosts that it has enrolled stay."""
         await self._connection.call(calls.RevokeInvite(invite_id))
 
     async def get_ca(self) -> records.Authorities:
@@ -217,6 +228,7 @@ class AsyncClient(Schedules, Administration):
         return await self._connection.call(calls.DrainNode(name, timeout))
 
     async def list_capabilities(self) -> list[records.Capability]:
+        """Their declarations, with the JSON Schema of their arguments."""
         return await self._connection.call(calls.ListCapabilities())
 
     async def reload_capabilities(self) -> list[str]:
@@ -224,6 +236,7 @@ class AsyncClient(Schedules, Administration):
         return await self._connection.call(calls.ReloadCapabilities())
 
     async def get_capability(self, name: str) -> records.Capability:
+        """One declaration, with the JSON Schema of its arguments."""
         return await self._connection.call(calls.GetCapability(name))
 
     # Artifacts.
@@ -246,6 +259,7 @@ class AsyncClient(Schedules, Administration):
         )
 
     async def get_artifact(self, artifact_id: str) -> Artifact:
+        """Its record: name, size, digest and whether it is complete."""
         return await self._connection.call(calls.GetArtifact(artifact_id))
 
     async def read_artifact(self, artifact_id: str, offset: int = 0) -> AsyncIterator[bytes]:
@@ -273,10 +287,12 @@ class AsyncClient(Schedules, Administration):
     async def put_artifact(
         self, name: str, content: bytes | AsyncIterable[bytes] | Iterable[bytes]
     ) -> Artifact:
+        """`create_artifact` and `write_artifact` in one call."""
         chunks = [content] if isinstance(content, bytes) else content
         return await self.write_artifact((await self.create_artifact(name)).id, chunks)
 
     async def delete_artifact(self, artifact_id: str) -> None:
+        """Remove its record and bytes. It is refused while the artifact's task runs."""
         await self._connection.call(calls.DeleteArtifact(artifact_id))
 
     def _submission(

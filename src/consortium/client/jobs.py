@@ -22,6 +22,7 @@ class SubmitOptions(TypedDict, total=False):
     queue_for: float
     """Seconds that it may wait for an agent that is offline."""
     idempotency_key: str
+    """A call that repeats a key gets what the first one made, and starts nothing."""
     words: Sequence[str]
     """Further arguments as `NAME=VALUE` text, read by their declared types."""
 
@@ -30,10 +31,15 @@ class JobOptions(SubmitOptions, total=False):
     """Adds the fields of a `Rollout`."""
 
     batch: Amount | None
+    """How many hosts run at a time: a number, or a share such as `"25%"`."""
     canary: bool
+    """The first host runs alone, and its failure stops the job."""
     pause: float
+    """Seconds between batches."""
     max_fail: Amount | None
+    """No more hosts start once more than this number or share have not succeeded."""
     online: bool
+    """Leave out the agents that are offline at submission."""
 
 
 class Jobs:
@@ -70,6 +76,7 @@ class Jobs:
         return await self._connection.call(call)
 
     async def get_job(self, job_id: str) -> Job:
+        """The job as it stands, with its count of tasks by state."""
         return await self._connection.call(calls.WaitJob(job_id, 0))
 
     async def wait_job(self, job_id: str, timeout: float | None = None) -> Job:
@@ -134,6 +141,7 @@ class Jobs:
         return await self._connection.call(calls.ApproveJob(job_id, approval_id))
 
     async def deny_job(self, job_id: str, reason: str = "") -> Job:
+        """End its waiting tasks as `denied`, and start no more hosts."""
         return await self._connection.call(calls.DenyJob(job_id, reason))
 
     def _job(

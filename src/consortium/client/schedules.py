@@ -33,10 +33,12 @@ class Schedules(Jobs):
     async def list_schedules(
         self, owner: str | None = None, *, after: str | None = None, limit: int | None = None
     ) -> list[Schedule]:
+        """By name, from the one that follows `after`."""
         ask = partial(calls.ListSchedules, owner)
         return await collect(self._connection, ask, "name", after, limit)
 
     async def pause_schedule(self, name: str) -> Schedule:
+        """Start no jobs until it is resumed."""
         return await self._connection.call(calls.PauseSchedule(name))
 
     async def resume_schedule(self, name: str) -> Schedule:
@@ -44,4 +46,5 @@ class Schedules(Jobs):
         return await self._connection.call(calls.PauseSchedule(name, paused=False))
 
     async def remove_schedule(self, name: str) -> None:
+        """A job that it has started goes on."""
         await self._connection.call(calls.RemoveSchedule(name))

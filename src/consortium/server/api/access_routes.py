@@ -49,6 +49,7 @@ async def add_user(request: Http, data: JSONBody[NewUser]) -> access.NewToken:
 async def change_user(
     request: Http, name: FromPath[str], data: JSONBody[UserChange]
 ) -> access.User:
+    """The new role applies from the user's next call."""
     return await perform(request, calls.SetUserRole, name=name, role=data.role)
 
 
@@ -83,6 +84,7 @@ async def list_tokens(
 
 @post("/tokens")
 async def create_token(request: Http, data: JSONBody[TokenRequest]) -> access.NewToken:
+    """A further token for a user. Its secret is shown only this once."""
     return await perform(request, calls.CreateToken, **msgspec.structs.asdict(data))
 
 
@@ -94,6 +96,7 @@ async def revoke_token(request: Http, token_id: FromPath[str]) -> None:
 
 @get("/roles")
 async def list_roles(request: Http) -> list[access.Role]:
+    """The stock roles and those that were added, with their grants and rights."""
     return await perform(request, calls.ListRoles)
 
 
@@ -101,16 +104,19 @@ async def list_roles(request: Http) -> list[access.Role]:
 async def save_role(
     request: Http, name: FromPath[str], data: JSONBody[access.RoleDefinition]
 ) -> access.Role:
+    """Add a role or replace it. Its holders have the new rights from their next call."""
     return await perform(request, calls.SaveRole, name=name, definition=data)
 
 
 @delete("/roles/{name:str}")
 async def remove_role(request: Http, name: FromPath[str]) -> None:
+    """It is refused for a stock role, or one that a user holds."""
     await perform(request, calls.RemoveRole, name=name)
 
 
 @get("/approval-rules")
 async def list_rules(request: Http) -> list[access.ApprovalRule]:
+    """The rules that make tasks wait for a second person."""
     return await perform(request, calls.ListApprovalRules)
 
 
@@ -122,6 +128,7 @@ async def save_rule(request: Http, data: JSONBody[access.ApprovalRule]) -> acces
 
 @delete("/approval-rules/{name:str}")
 async def remove_rule(request: Http, name: FromPath[str]) -> None:
+    """Tasks that already wait under it go on waiting."""
     await perform(request, calls.RemoveApprovalRule, name=name)
 
 

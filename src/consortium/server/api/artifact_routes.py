@@ -45,6 +45,7 @@ async def upload_artifact(request: Http, name: FromQuery[str]) -> records.Artifa
 
 @get("/artifacts/{artifact_id:str}")
 async def get_artifact(request: Http, artifact_id: FromPath[str]) -> records.Artifact:
+    """Its record: name, size, digest and whether it is complete."""
     return await perform(request, calls.GetArtifact, artifact_id=artifact_id)
 
 
@@ -81,4 +82,5 @@ async def read_artifact(
 
 @delete("/artifacts/{artifact_id:str}")
 async def delete_artifact(request: Http, artifact_id: FromPath[str]) -> None:
+    """Remove its record and bytes. It is refused while the artifact's task runs."""
     await perform(request, calls.DeleteArtifact, artifact_id=artifact_id)

@@ -43,6 +43,7 @@ async def count_agents(request: Http, target: FromQuery[str | None] = None) -> r
 
 @get("/agents/{name:str}")
 async def get_agent(request: Http, name: FromPath[str]) -> records.Agent:
+    """One agent, with its facts and the handlers that its host last said it allows."""
     return await perform(request, calls.GetAgent, name=name)
 
 
@@ -64,6 +65,7 @@ async def revoke_agent(request: Http, name: FromPath[str]) -> None:
 
 @post("/invites")
 async def create_invite(request: Http, data: JSONBody[NewInvite]) -> records.Invite:
+    """A token that enrols `uses` hosts. `replace` names an agent whose place it gives."""
     return await perform(request, calls.CreateInvite, **msgspec.structs.asdict(data))
 
 
@@ -127,4 +129,5 @@ async def reload_capabilities(request: Http) -> list[str]:
 
 @get("/capabilities/{name:str}")
 async def get_capability(request: Http, name: FromPath[str]) -> records.Capability:
+    """One declaration, with the JSON Schema of its arguments."""
     return await perform(request, calls.GetCapability, name=name)

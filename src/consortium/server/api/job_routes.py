@@ -102,4 +102,5 @@ async def approve_job(
 
 @post("/jobs/{job_id:str}/deny", status_code=200)
 async def deny_job(request: Http, job_id: FromPath[str], reason: FromQuery[str] = "") -> Job:
+    """End its waiting tasks as `denied`, and start no more hosts."""
     return await perform(request, calls.DenyJob, job_id=job_id, reason=reason)

@@ -39,6 +39,7 @@ async def list_schedules(
 
 @post("/schedules/{name:str}/pause", status_code=200)
 async def pause_schedule(request: Http, name: FromPath[str]) -> Schedule:
+    """Start no jobs until it is resumed."""
     return await perform(request, calls.PauseSchedule, name=name)
 
 

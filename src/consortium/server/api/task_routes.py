@@ -88,6 +88,7 @@ async def approve_task(
 async def deny_task(
     request: Http, task_id: FromPath[str], reason: FromQuery[str] = ""
 ) -> records.Task:
+    """End a task that awaits approval as `denied`. Its submitter sees `reason`."""
     return await perform(request, calls.DenyTask, task_id=task_id, reason=reason)
 
 
