@@ -264,3 +264,9 @@ def test_a_secret_from_a_file_a_variable_or_a_prompt(office):
     assert "hunter2" not in fails(office, f"{run} --from-env key=hunter2", 2)
     assert "needs a terminal" in fails(office, f"{run} --prompt key", 2)
     assert secret not in office.server.log()
+
+
+def test_whoami(office):
+    me = json.loads(ok(office, "--profile junior.toml whoami --json"))
+    assert (me["user"], me["role"]) == ("junior", "operator")
+    assert me["server"] == f"https://{office.api_address}"

@@ -36,6 +36,7 @@ COMMANDS = {
     "schedules": ("cli.schedules", "Start jobs by the calendar."),
     "artifacts": ("cli.artifacts", "List and fetch the files that tasks stored."),
     "console": ("cli.console", "Print a link that signs you in to the web console."),
+    "whoami": ("cli.whoami", "Show your user, role and server."),
     "users": ("cli.users", "Add, list and remove users."),
     "tokens": ("cli.tokens", "List, create and revoke tokens."),
     "roles": ("cli.roles", "Say what users may do."),
