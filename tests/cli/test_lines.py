@@ -40,6 +40,10 @@ def test_partial_lines_of_two_hosts_do_not_mix():
     assert text == "a   | one\nb\\n | two\n"
 
 
+def test_each_of_many_lines_has_its_host():
+    assert printed([A, B], (A, b"one\r\n\ntwo\r"), (A, None)) == "a   | one\na   | \na   | two\\r\n"
+
+
 def test_a_line_without_end_is_not_held_for_ever():
     assert printed([A], (A, b"x" * MAX_LINE)) == ""
     assert printed([A], (A, b"x" * MAX_LINE), (A, b"y")) == "x" * MAX_LINE + "y\n"

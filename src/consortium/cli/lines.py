@@ -27,11 +27,12 @@ class _LineBuffer:
         self._decoder = _Decoder(errors="backslashreplace")
         self._rest = ""
 
-    def feed(self, data: bytes, final: bool = False) -> list[str]:
-        *lines, rest = (self._rest + self._decoder.decode(data, final)).split("\n")
-        lines = [line.removesuffix("\r") for line in lines]
+    def feed(self, data: bytes, final: bool = False) -> str:
+        """The lines that are now whole, escaped, each with its newline."""
+        whole, newline, rest = (self._rest + self._decoder.decode(data, final)).rpartition("\n")
+        lines = printable(whole + newline, keep_newlines=True)
         if rest and (final or len(rest) > MAX_LINE):
-            lines.append(rest)
+            lines += printable(rest, keep_newlines=True) + "\n"
             rest = ""
         self._rest = rest
         return lines
@@ -49,18 +50,18 @@ class LinePrinter:
         buffers = self._buffers.setdefault(task.id, {})
         for output in update.output:
             buffer = buffers.setdefault(output.stream, _LineBuffer())
-            self._show_output(task, output.stream, buffer.feed(output.data))
+            self._show(task, buffer.feed(output.data), output.stream == "stderr")
         if update.task:
             for stream, buffer in self._buffers.pop(task.id).items():
-                self._show_output(task, stream, buffer.feed(b"", final=True))
+                self._show(task, buffer.feed(b"", final=True), stream == "stderr")
 
     def print(self, task: Task, lines: Sequence[str], *, err: bool = False) -> None:
         """Lines about `task` that are already escaped, under the same prefix as its output."""
-        if lines:
-            name = f"{printable(task.agent):<{self._width}} | "
-            prefix = styled(name, fg="cyan") if self._width else ""
-            self._write("".join(f"{prefix}{line}\n" for line in lines), err)
+        self._show(task, "".join(f"{line}\n" for line in lines), err)
 
-    def _show_output(self, task: Task, stream: str, lines: list[str]) -> None:
-        escaped = [printable(line, keep_newlines=True) for line in lines]
-        self.print(task, escaped, err=stream == "stderr")
+    def _show(self, task: Task, lines: str, err: bool) -> None:
+        if lines and self._width:
+            prefix = styled(f"{printable(task.agent):<{self._width}} | ", fg="cyan")
+            lines = prefix + lines.replace("\n", f"\n{prefix}").removesuffix(prefix)
+        if lines:
+            self._write(lines, err)
