@@ -1,7 +1,5 @@
 """A capability of one's own that does something very often, or with much data."""
 
-import json
-
 from benchmarks.sides.consortium import HOST
 from benchmarks.sweeping.commands import result, submit
 from benchmarks.sweeping.work import Work, distinct, feature
@@ -46,6 +44,5 @@ def shown(rig, times):
 @feature("Arguments in, and rows back", 10, 5000)
 def large_data(rig, count):
     words = [f"item-{number}" for number in range(count)]
-    (path := rig.memory / "words").write_text(json.dumps(words))
-    command = "run", HOST, "mirror", "--from-file", f"words={path}"
+    command = "run", HOST, "mirror", *(f"words={word}" for word in words)
     return result(rig, "mirror", {"words": words}, distinct(ITEM, count), command)

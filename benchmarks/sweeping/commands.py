@@ -94,7 +94,7 @@ def stdin(rig, size):
     return Work(check, lambda: rig.cli("exec", HOST, "--", "wc -c", stdin=content), sdk)
 
 
-@feature("`shell`: keys echoed", 1, 100)
+@feature("`shell`: keys echoed", 1, 20)
 def shell_echo(rig, count):
     start, ready = (
         b"stty raw -echo; echo re''ady; exec dd bs=1 count=%d status=none\n" % count,

@@ -1,5 +1,6 @@
 """`cp`, and artifacts."""
 
+import io
 import random
 
 from blake3 import blake3
@@ -55,6 +56,13 @@ def put(rig, size):
         sdk=lambda client: client.put_artifact("content", content),
         rest=lambda: rig.rest("POST /artifacts?name=content", content),
     )
+
+
+@feature("Artifact put from an open file: lines", 10, 10_000)
+def put_lines(rig, count):
+    content = b"a line of a log\n" * count
+    check = distinct(blake3(content).hexdigest(), 1)
+    return Work(check, sdk=lambda client: client.put_artifact("lines", io.BytesIO(content)))
 
 
 @feature("Artifact get, MiB", 1, 8)

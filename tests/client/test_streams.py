@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import threading
 
 import pytest
 import zstandard
@@ -108,3 +109,29 @@ async def test_a_chunk_that_is_damaged_or_unpacks_too_large_is_refused(stage, da
     with pytest.raises(ProtocolError, match="compressed chunk"):
         await stage.client._connection.call(calls.AppendArtifact(artifact.id, 0, data, True))
     assert (await stage.client.get_artifact(artifact.id)).size == 0
+
+
+async def test_small_pieces_of_an_artifact_are_gathered(stage, traffic):
+    lines = TEXT.splitlines(keepends=True)
+    artifact = await stage.client.put_artifact("lines", [*lines, NOISE, b"", b"end"])
+    assert await stage.content(artifact) == TEXT + NOISE + b"end"
+    assert len(traffic.exchanges) < 50
+
+
+async def test_input_is_sent_while_its_iterator_blocks(stage):
+    answered = threading.Event()
+
+    def typed():
+        yield {"word": "first"}
+        yield {"word": "answered" if answered.wait(10) else "stuck"}
+
+    async def execute(capability):
+        await capability.recv_from_operator()
+        answered.set()
+        capability.event_logger.info((await capability.recv_from_operator()).data["word"])
+
+    task = await stage.start(execute)
+    await stage.client.send_input(task.id, typed())
+    assert [event.message for event in ended(await stage.client.get_task(task.id)).events] == [
+        "answered"
+    ]

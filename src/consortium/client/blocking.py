@@ -9,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from consortium.client.async_client import AsyncClient
 from consortium.client.connection import RECONNECT_SECONDS
+from consortium.protocol.records import Event
 from consortium.support.eventloop import report_fault
 from consortium.support.profile import Profile
 
@@ -84,6 +85,12 @@ class Client:
         finally:
             future.cancel()
 
+    def follow(self, task_id: str) -> Iterator[Event]:
+        """A task's events, from its first, until it ends."""
+        # Not by `_iterating`, which would cross to the other thread for each event.
+        for update in self.watch(task_id, max_output=0):
+            yield from update.events
+
     server_info = _blocking(AsyncClient.server_info)
     metrics = _blocking(AsyncClient.metrics)
     run = _blocking(AsyncClient.run)
@@ -106,7 +113,6 @@ class Client:
     cancel = _blocking(AsyncClient.cancel)
     list_tasks = _blocking(AsyncClient.list_tasks)
     count_tasks = _blocking(AsyncClient.count_tasks)
-    follow = _iterating(AsyncClient.follow)
     watch = _iterating(AsyncClient.watch)
     send_input = _blocking(AsyncClient.send_input)
     list_agents = _blocking(AsyncClient.list_agents)

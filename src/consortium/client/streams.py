@@ -2,9 +2,17 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
-from contextlib import suppress
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Iterable,
+    Iterator,
+)
+from contextlib import aclosing, suppress
 from itertools import count, islice
+from time import monotonic
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -25,6 +33,8 @@ INPUT_KEPT = 32 * MIB
 """Input that the server has not made durable is kept, up to this, to send again."""
 _INPUT_AHEAD = 2 * MIB
 _INPUT_KEEP_ALIVE_SECONDS = 1.0
+_GATHER_SECONDS = 1.0
+"""The server gives up on an upload that goes silent, so a slow source is not waited for."""
 
 T = TypeVar("T")
 Input = dict[str, Any] | bytes
@@ -108,7 +118,9 @@ async def write_artifact(
     writes: deque[asyncio.Task[None]] = deque()
     digest, offset = blake3(), 0
     try:
-        async for chunk in _each(chunks):
+        async for chunk in _each(
+            chunks if isinstance(chunks, AsyncIterable) else _gathered(chunks)
+        ):
             for start in range(0, len(chunk), CHUNK):
                 piece = bytes(chunk[start : start + CHUNK])
                 smaller = None if connection.is_local else await packed_aside(piece)
@@ -157,12 +169,13 @@ class InputFeed:
             abandon(reading)
 
     async def _read_then_await_end(self, messages: AsyncIterable[Input] | Iterable[Input]) -> None:
-        async for message in _each(messages):
-            if isinstance(message, dict):
-                await self._add(calls.InputMessage(encode_data(message), b""))
-            else:
-                for start in range(0, len(message), MAX_PIECE):
-                    await self._add(calls.InputMessage(b"", message[start : start + MAX_PIECE]))
+        async with aclosing(_as_they_come(messages)) as coming:
+            async for message in coming:
+                if isinstance(message, dict):
+                    await self._add(calls.InputMessage(encode_data(message), b""))
+                else:
+                    for start in range(0, len(message), MAX_PIECE):
+                        await self._add(calls.InputMessage(b"", message[start : start + MAX_PIECE]))
         # Or else only the next keep-alive would tell.
         await self._connection.call(calls.WaitTask(self._task_id))
 
@@ -206,7 +219,30 @@ def _size(message: calls.InputMessage) -> int:
     return ITEM_OVERHEAD + len(message.data) + len(message.payload)
 
 
-async def _each(items: AsyncIterable[T] | Iterable[T]) -> AsyncIterator[T]:
+def _as_they_come(items: AsyncIterable[T] | Iterable[T]) -> AsyncGenerator[T, None]:
+    """A plain iterator may block for its next item, and the last must be sent meanwhile."""
+    if isinstance(items, Iterator):
+        from consortium.support.transfer.threads import read_ahead
+
+        return read_ahead(item for item in items)
+    return _each(items)
+
+
+def _gathered(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Such as the lines of an open file, which would cost a call each."""
+    held, due = bytearray(), monotonic() + _GATHER_SECONDS
+    for piece in pieces:
+        if not held and len(piece) >= CHUNK:
+            yield piece
+            continue
+        held += piece
+        if len(held) >= CHUNK or monotonic() >= due:
+            yield bytes(held)
+            held, due = bytearray(), monotonic() + _GATHER_SECONDS
+    yield bytes(held)
+
+
+async def _each(items: AsyncIterable[T] | Iterable[T]) -> AsyncGenerator[T, None]:
     if isinstance(items, AsyncIterable):
         async for item in items:
             yield item
