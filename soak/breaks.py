@@ -58,7 +58,7 @@ def corrupt_files() -> None:
         start = self.record.size
         append(self, data)
         if self.record.task_id and self.record.name != "stdout":
-            self._shelves.store.append(self.record.id, start, data[::-1])
+            self._space.store.append(self.record.id, start, data[::-1])
 
     GrowingArtifact.append = damage
 

@@ -7,7 +7,7 @@ from consortium.agent import certificate
 from consortium.agent.identity import Identity, change_record, save_identity, signing_request
 from consortium.errors import InvalidRequestError
 from consortium.protocol.messages import Renewal
-from consortium.server.access.authority import Authority
+from consortium.server.certificates.authority import Authority
 from consortium.server.certificates.credential import Credential
 from consortium.server.settings import Certificates
 from consortium.support.tls import SERVER_NAME, shake_hands

@@ -13,7 +13,7 @@ from consortium.agent.identity import (
     signing_request,
 )
 from consortium.errors import ConflictError, ConsortiumError, InvalidRequestError, NotFoundError
-from consortium.server.access.authority import Authority
+from consortium.server.certificates.authority import Authority
 
 
 def enrol(tmp_path, request):

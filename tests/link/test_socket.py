@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from consortium.link.socket import MessageSocket, dial
-from consortium.server.access.authority import Authority
+from consortium.server.certificates.authority import Authority
 from consortium.support import eventloop
 from consortium.support.tls import unverified_context
 

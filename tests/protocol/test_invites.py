@@ -6,7 +6,7 @@ from cryptography.hazmat.primitives import hashes
 
 from consortium.errors import InvalidRequestError
 from consortium.protocol.invites import Invite, fingerprint
-from consortium.server.access.authority import Authority
+from consortium.server.certificates.authority import Authority
 
 INVITE = Invite(("fleet.test:8443", "[::1]:8443"), "ab" * 32, "-hunter2")
 

@@ -52,7 +52,7 @@ async def test_by_age_with_the_default_of_90_days(rig):
     resources = rig.server.resources
     assert await resources.database.rows(select(func.count()).select_from(schema.events)) == [(0,)]
     assert await artifact_ids(rig) == set()
-    assert resources.artifacts.shelves.used == 0
+    assert resources.artifacts.space.used == 0
 
 
 async def test_age_counts_from_a_tasks_end(rig):
@@ -189,4 +189,4 @@ async def test_two_deletions_of_one_artifact_free_its_space_once(rig):
     _, doomed = [await rig.client.put_artifact("a", bytes(10)) for _ in range(2)]
     await asyncio.gather(service.delete(doomed), service.delete(doomed))
     await service.delete(doomed)
-    assert service.shelves.used == 10
+    assert service.space.used == 10

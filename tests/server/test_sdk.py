@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from consortium.client import AsyncClient, Client, Profile
 from consortium.errors import AuthenticationError, ConsortiumError, NotFoundError, UnreachableError
-from consortium.server.access.authority import Authority
+from consortium.server.certificates.authority import Authority
 from consortium.server.settings import Certificates
 
 

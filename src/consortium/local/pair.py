@@ -15,8 +15,8 @@ from consortium.agent.service import AgentService
 from consortium.client import AsyncClient
 from consortium.errors import ConflictError
 from consortium.protocol.invites import Invite
-from consortium.server.access.authority import trusts
 from consortium.server.app import Server
+from consortium.server.certificates.authority import trusts
 from consortium.server.settings import KEYS_FOLDER, ServerSettings
 
 AGENT_NAME = "local"

@@ -14,7 +14,6 @@ from consortium.protocol.channel import WindowPool
 from consortium.protocol.limits import MIB
 from consortium.server import ports
 from consortium.server.access.audit_index import keep_indexed
-from consortium.server.access.authority import Authority
 from consortium.server.access.directory import Directory
 from consortium.server.access.sealing import Sealer
 from consortium.server.admin_profile import AdminProfile
@@ -25,6 +24,7 @@ from consortium.server.artifacts.opening import open_stores
 from consortium.server.artifacts.service import Artifacts
 from consortium.server.artifacts.uploads import Uploads
 from consortium.server.catalogue import Catalogue
+from consortium.server.certificates.authority import Authority
 from consortium.server.certificates.renewal import Renewals
 from consortium.server.certificates.rotation import Rotation
 from consortium.server.certificates.serving import Serving

@@ -82,7 +82,7 @@ class Monitoring:
             return family
 
         resources, dispatcher = self._resources, self._dispatcher
-        members, shelves = resources.roster.by_id.values(), resources.artifacts.shelves
+        members, space = resources.roster.by_id.values(), resources.artifacts.space
         online = sum(member.online for member in members)
         agents = {"online": online, "offline": len(members) - online}
         states = Counter(run.heading.state for run in dispatcher.runs.values())
@@ -97,7 +97,7 @@ class Monitoring:
         yield metric("capability_problems", "Capability files that did not load.", problems)
         yield metric("store_failing", "1 if the last commit failed.", database.writer.failing)
         yield metric("store_bytes", "The database's size.", self._store_bytes)
-        yield metric("artifact_bytes", "What artifacts take.", shelves.used)
-        yield metric("artifact_limit_bytes", "What artifacts may take.", shelves.space)
+        yield metric("artifact_bytes", "What artifacts take.", space.used)
+        yield metric("artifact_limit_bytes", "What artifacts may take.", space.limit)
         yield metric("loop_delay_seconds_total", "How late the event loop ran.", self._loop_delay)
         yield from PROCESS_COLLECTOR.collect()

@@ -15,7 +15,7 @@ UNTOUCHED_SECONDS = 3600
 
 async def sweep_artifact_files(resources: Resources, now: float) -> None:
     service = resources.artifacts
-    await service.shelves.store.sweep(now - UNTOUCHED_SECONDS, service.growing)
+    await service.space.store.sweep(now - UNTOUCHED_SECONDS, service.growing)
 
 
 async def sweep_spill_files(dispatcher: Dispatcher) -> None:

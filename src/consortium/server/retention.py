@@ -139,7 +139,7 @@ class Sweeper:
     async def _sweep_artifacts(self, now: float, in_use: InUse) -> int:
         service, most = self._resources.artifacts, self._retention.artifact_size
         if most is None:
-            most = service.shelves.space * 9 // 10
+            most = service.space.limit * 9 // 10
         oldest, fresh = now - self._retention.artifact_age, now - FRESH_SECONDS
         order = artifacts.c.created_at, artifacts.c.id
         page = (
@@ -152,12 +152,12 @@ class Sweeper:
         while rows := await self._database.rows(
             page.where(
                 tuple_(*order) > after,
-                artifacts.c.created_at < (fresh if service.shelves.used > most else oldest),
+                artifacts.c.created_at < (fresh if service.space.used > most else oldest),
             )
         ):
             after = rows[-1].created_at, rows[-1].id
             await in_use.refresh()
-            chosen, excess = [], service.shelves.used - most
+            chosen, excess = [], service.space.used - most
             for row in rows:
                 due = (row.finished_at or row.created_at) < (fresh if excess > 0 else oldest)
                 busy = row.id in service.growing or in_use.covers(row.id, row.task_id, row.key)

@@ -77,7 +77,7 @@ async def test_another_node_goes_on_from_a_checkpoint(installation, node, size, 
     expected = b"abcdefghi"[:kept] + b"XYZ"
     assert await content_of(node, ID) == expected
     assert taken.record.digest == blake3(expected).hexdigest()
-    assert other.artifacts.shelves.used == len(expected)
+    assert other.artifacts.space.used == len(expected)
 
 
 async def test_an_id_that_is_made_again_has_none_of_its_old_bytes(node):
@@ -113,7 +113,7 @@ async def test_one_that_is_let_go_turns_away_its_writers_and_readers(node):
             await each
     await node.database.writer.synced()
     record = await node.artifacts.get(ID)
-    assert (record.size, record.digest, node.artifacts.shelves.used) == (0, None, 0)
+    assert (record.size, record.digest, node.artifacts.space.used) == (0, None, 0)
     assert not node.artifacts.growing
     assert not list(node.data.glob("scratch/*"))
 

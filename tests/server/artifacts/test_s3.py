@@ -147,7 +147,7 @@ async def test_writers_and_readers_wait_out_an_outage(node, seaweed, caplog):
         storing = asyncio.create_task(stored(node, ID, content))
         reading = asyncio.create_task(content_of(node, derive_id("before")))
         await async_wait_until(lambda: "wait until their store is back" in caplog.text)
-        await async_wait_until(lambda: node.artifacts.shelves.used > 32 * MIB)
+        await async_wait_until(lambda: node.artifacts.space.used > 32 * MIB)
         assert node.artifacts.growing[ID].record.size <= 33 * MIB
     finally:
         await asyncio.to_thread(seaweed.start)

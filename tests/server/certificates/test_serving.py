@@ -16,7 +16,7 @@ from consortium.protocol.calls import SOCKET_PATH
 from consortium.protocol.frames import FrameDecoder
 from consortium.protocol.invites import Invite
 from consortium.protocol.messages import LINK_PATH, Refusal
-from consortium.server.access.authority import Authority
+from consortium.server.certificates.authority import Authority
 from consortium.server.certificates.serving import Serving
 from consortium.server.settings import RENEWAL_SHARE, Certificates
 from consortium.support.tls import client_context

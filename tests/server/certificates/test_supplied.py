@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from consortium.client import Profile
 from consortium.errors import ConsortiumError
-from consortium.server.access.authority import Authority
+from consortium.server.certificates.authority import Authority
 from consortium.server.certificates.supplied import SuppliedCertificate
 from consortium.support.keys import new_key, private_pem
 from tests.processes import wait_until

@@ -1,7 +1,7 @@
 """Starting a node: with others at once, with services down, and with options that are wrong."""
 
-from consortium.server.access.authority import Authority
 from consortium.server.access.sealing import Sealer
+from consortium.server.certificates.authority import Authority
 from consortium.server.settings import Certificates
 from tests.processes import wait_until
 from tests.server.cluster.scenes import OWN, QUICK, assert_clean_logs, verified_audit

@@ -24,23 +24,23 @@ _MAX_UNSYNCED = 32 * MIB
 
 
 @dataclass(slots=True)
-class Shelves:
+class ArtifactSpace:
     """What all artifacts share."""
 
     store: ArtifactStore
     writer: Writer
-    space: int
+    limit: int
     used: int = 0
     fresh: FreshChunks = field(default_factory=FreshChunks)
 
 
 class GrowingArtifact:
-    def __init__(self, shelves: Shelves, record: Artifact) -> None:
+    def __init__(self, space: ArtifactSpace, record: Artifact) -> None:
         self.record = record
         self.changed = Signal()
         self.open = True
         self.followed = self.moved = False
-        self._shelves = shelves
+        self._space = space
         self._hash = blake3()
         self._synced = -1
         self._saved_size = record.size
@@ -58,7 +58,7 @@ class GrowingArtifact:
         """Take up an artifact from before a restart. Returns how much of it can be read."""
         record, offset = self.record, 0
         while offset < record.size and (
-            data := await self._shelves.store.read(record.id, offset, MIB)
+            data := await self._space.store.read(record.id, offset, MIB)
         ):
             await asyncio.to_thread(self._hash.update, data)
             offset += len(data)
@@ -71,9 +71,9 @@ class GrowingArtifact:
         self.moved, self.open = True, False
         if self._syncing:
             self._syncing.cancel()
-        self._shelves.store.let_go(self.record.id)
+        self._space.store.let_go(self.record.id)
         # Whoever reopens it counts on from what its row says.
-        self._shelves.used -= self.record.size - self._saved_size
+        self._space.used -= self.record.size - self._saved_size
         self.changed.notify()
 
     def require_held(self) -> None:
@@ -81,22 +81,22 @@ class GrowingArtifact:
             raise MovedError(f"The artifact {self.record.name!r} has moved to another node.")
 
     def append(self, data: bytes) -> None:
-        record, shelves = self.record, self._shelves
+        record, space = self.record, self._space
         if not self.open:
             self.require_held()
             raise ConflictError(f"The artifact {record.name!r} is closed.")
-        if shelves.used + len(data) > shelves.space:
+        if space.used + len(data) > space.limit:
             raise LimitError(
-                f"The server's artifact space of {format_size(shelves.space)} is full. "
+                f"The server's artifact space of {format_size(space.limit)} is full. "
                 "Delete artifacts, or raise the limit artifact_space."
             )
         with explained(f"store the artifact {record.name!r}"):
-            shelves.store.append(record.id, record.size, data)
+            space.store.append(record.id, record.size, data)
         self._hash.update(data)
         if self.followed:
-            shelves.fresh.add(self, record.size, data)
+            space.fresh.add(self, record.size, data)
         record.size += len(data)
-        shelves.used += len(data)
+        space.used += len(data)
         self.changed.notify()
 
     async def write(self, data: bytes) -> None:
@@ -126,7 +126,7 @@ class GrowingArtifact:
         try:
             await self.sync(self.record.size)
         except ConsortiumError as error:
-            self._shelves.store.let_go(self.record.id)
+            self._space.store.let_go(self.record.id)
             self._end(complete=False)
             if complete:
                 raise ConsortiumError(f"The artifact is not safely stored: {error}") from error
@@ -138,7 +138,7 @@ class GrowingArtifact:
         self._saved_size = self.record.size
         row = msgspec.structs.asdict(self.record)
         row["created_at"] = self.record.created_at.timestamp()
-        self._shelves.writer.write(statements.SAVE_ARTIFACT, row)
+        self._space.writer.write(statements.SAVE_ARTIFACT, row)
 
     def _end(self, *, complete: bool) -> None:
         if self.record.digest is None:
@@ -155,7 +155,7 @@ class GrowingArtifact:
         size = self.record.size
         try:
             with explained(f"store the artifact {self.record.name!r}"):
-                await self._shelves.store.sync(self.record.id)
+                await self._space.store.sync(self.record.id)
         except ConsortiumError as error:
             # Final: after a failed sync the system may have dropped the data.
             self._fault = error

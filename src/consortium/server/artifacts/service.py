@@ -12,7 +12,7 @@ from consortium.errors import ConflictError, NotFoundError
 from consortium.protocol.data import clean_text
 from consortium.protocol.limits import MIB
 from consortium.protocol.records import Artifact
-from consortium.server.artifacts.growing import GrowingArtifact, Shelves
+from consortium.server.artifacts.growing import ArtifactSpace, GrowingArtifact
 from consortium.server.artifacts.store import ArtifactStore
 from consortium.server.store import schema, statements
 from consortium.server.store.database import Database
@@ -27,8 +27,8 @@ _NAMESPACE = uuid.UUID("6f1d3c0e-52a7-4b0b-9d4e-0c7a5b1e8f21")
 
 
 class Artifacts:
-    def __init__(self, database: Database, store: ArtifactStore, space: int) -> None:
-        self.shelves = Shelves(store, database.writer, space)
+    def __init__(self, database: Database, store: ArtifactStore, limit: int) -> None:
+        self.space = ArtifactSpace(store, database.writer, limit)
         self.growing: dict[str, GrowingArtifact] = {}
         self._database = database
         # Spares the database a query for each chunk of an artifact that is being read.
@@ -36,31 +36,31 @@ class Artifacts:
         self._removals: dict[str, asyncio.Task[None]] = {}
 
     async def load(self) -> None:
-        await self.shelves.store.load()
+        await self.space.store.load()
         rows = await self._database.rows(select(func.sum(schema.artifacts.c.size)))
-        self.shelves.used = rows[0][0] or 0
+        self.space.used = rows[0][0] or 0
 
     def create(
         self, artifact_id: str, name: str, owner: str, task_id: str | None
     ) -> GrowingArtifact:
         name = clean_text(name)[:MAX_NAME].replace("\0", "\\0")
         with explained(f"store the artifact {name!r}"):
-            self.shelves.store.create(artifact_id)
+            self.space.store.create(artifact_id)
         record = Artifact(artifact_id, name, 0, None, False, task_id, owner, moment(time.time()))
-        self.growing[artifact_id] = artifact = GrowingArtifact(self.shelves, record)
+        self.growing[artifact_id] = artifact = GrowingArtifact(self.space, record)
         artifact.save()
         return artifact
 
     async def reopen(self, record: Artifact, size: int | None) -> GrowingArtifact:
         """Continue one from before a restart, cut to `size` or as long as it is found."""
         with explained(f"open the artifact {record.name!r}"):
-            listed, store = record.size, self.shelves.store
+            listed, store = record.size, self.space.store
             record.size = await store.reopen(record.id, size)
             record.digest, record.complete = None, False
-            artifact = GrowingArtifact(self.shelves, record)
+            artifact = GrowingArtifact(self.space, record)
             if (readable := await artifact.rehash()) < record.size:
                 record.size = await store.reopen(record.id, readable)
-        self.shelves.used += record.size - listed
+        self.space.used += record.size - listed
         self.growing[record.id] = artifact
         artifact.save()
         return artifact
@@ -100,10 +100,10 @@ class Artifacts:
         size = min(size, record.size - offset)
         if size <= 0:
             return b""
-        if artifact and self.shelves.fresh.size_at(artifact, offset) == size:
-            return self.shelves.fresh.take(artifact, offset)
+        if artifact and self.space.fresh.size_at(artifact, offset) == size:
+            return self.space.fresh.take(artifact, offset)
         with explained(f"read the artifact {record.name!r}"):
-            data = await self.shelves.store.read(artifact_id, offset, size)
+            data = await self.space.store.read(artifact_id, offset, size)
         if len(data) < size:
             if artifact:
                 artifact.require_held()  # Its next node cuts it back to a checkpoint.
@@ -146,7 +146,7 @@ class Artifacts:
                 await self._database.writer.synced()
         except TimeoutError:
             # On a disk with no room even for that commit, the bytes have to go first.
-            await self.shelves.store.delete(record.id)
+            await self.space.store.delete(record.id)
             await self._database.writer.synced()
         await self.forget(record)
 
@@ -158,8 +158,8 @@ class Artifacts:
         """Free the bytes of an artifact whose row is gone."""
         self.growing.pop(record.id, None)
         self._recent.pop(record.id, None)
-        self.shelves.used -= record.size
-        await self.shelves.store.delete(record.id)
+        self.space.used -= record.size
+        await self.space.store.delete(record.id)
 
     def _remember(self, record: Artifact) -> Artifact:
         if record.digest is not None:  # Or it still grows, on another node.

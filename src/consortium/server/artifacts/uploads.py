@@ -66,7 +66,7 @@ class Uploads:
                 f"The upload has {artifact.record.size} bytes, so it cannot go on at {offset}."
             )
         await artifact.write(data[repeated:])
-        if not self._artifacts.shelves.store.appends_outlast_process:
+        if not self._artifacts.space.store.appends_outlast_process:
             # The client will not send again what was confirmed.
             await artifact.sync(offset + len(data))
 

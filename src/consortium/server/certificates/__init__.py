@@ -1,1 +1,1 @@
-"""Certificates over time: renewing the agents' and the server's own, and replacing the CA."""
+"""The CA, and certificates over time: renewing them, and replacing the CA."""

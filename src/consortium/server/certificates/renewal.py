@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from consortium.errors import AuthenticationError
 from consortium.link.socket import MessageSocket
 from consortium.protocol.messages import Refusal, Renewal, Renewed, how_to_rejoin
-from consortium.server.access.authority import Authority
+from consortium.server.certificates.authority import Authority
 from consortium.server.certificates.credential import Credential
 from consortium.server.certificates.serving import Serving
 from consortium.server.fleet.roster import Member, Roster

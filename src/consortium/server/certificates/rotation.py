@@ -6,8 +6,8 @@ import logging
 from consortium.errors import ConflictError
 from consortium.protocol import calls, records
 from consortium.server.access import audit
-from consortium.server.access.authority import Authority
 from consortium.server.access.caller import Caller
+from consortium.server.certificates.authority import Authority
 from consortium.server.certificates.serving import Serving
 from consortium.server.cluster.common import CA
 from consortium.server.store.writer import Change

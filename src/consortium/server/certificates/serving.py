@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from consortium.errors import ConsortiumError
-from consortium.server.access.authority import Authority
+from consortium.server.certificates.authority import Authority
 from consortium.server.certificates.supplied import SuppliedCertificate
 
 log = logging.getLogger("consortium.certificates")

@@ -77,7 +77,7 @@ class SharedArtifacts(Artifacts):
         while True:
             await asyncio.sleep(RECOUNT_SECONDS)
             closed = int((await self._database.rows(query))[0][0] or 0)
-            self.shelves.used = closed + sum(a.record.size for a in self.growing.values() if a.open)
+            self.space.used = closed + sum(a.record.size for a in self.growing.values() if a.open)
 
     async def _as_its_writer(self, artifact_id: str) -> Artifact:
         record = await super().get(artifact_id)

@@ -9,8 +9,8 @@ from typing import Any
 from sqlalchemy import Connection, Row, insert, select
 
 from consortium.errors import ConflictError, ConsortiumError
-from consortium.server.access.authority import Authority
 from consortium.server.access.sealing import Sealer
+from consortium.server.certificates.authority import Authority
 from consortium.server.store import statements
 from consortium.server.store.schema import agents, shared
 from consortium.server.store.writer import Change

@@ -10,6 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -110,7 +111,7 @@ class Holding:
                 claim = {"where": agent_id, "holder": self._node.id}
                 database.writer.write(statements.CLAIM_AGENT, claim)
             await database.writer.synced()
-            rows, unfinished, job_rows = await database.read(lambda c: self._read(c, ids))  # noqa: B023
+            rows, unfinished, job_rows = await database.read(partial(self._read, ids))
             self._node.shares.learn(job_rows)
             by_agent: defaultdict[str, list[Unfinished]] = defaultdict(list)
             for found in unfinished:
@@ -130,7 +131,7 @@ class Holding:
             self._more_wanted.notify()
 
     def _read(
-        self, connection: Connection, ids: list[str]
+        self, ids: list[str], connection: Connection
     ) -> tuple[Sequence[Row[Any]], Sequence[Unfinished], Sequence[Row[Any]]]:
         rows = connection.execute(select(agents).where(agents.c.id.in_(ids))).all()
         ours = [row.id for row in rows if row.node == self._node.id]

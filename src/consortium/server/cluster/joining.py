@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, suppress
 
 from consortium.errors import InvalidRequestError
 from consortium.server import ports
-from consortium.server.access.authority import Authority
+from consortium.server.certificates.authority import Authority
 from consortium.server.cluster.artifacts import SharedArtifacts
 from consortium.server.cluster.bus import check_bus_url
 from consortium.server.cluster.common import Common
@@ -26,7 +26,7 @@ async def join(
     tasks: Tasks,
     authority: Authority,
     api: Address,
-) -> Node:
+) -> None:
     resources = tasks.dispatcher.resources
     if settings.bus is not None:
         check_bus_url(settings.bus)
@@ -36,8 +36,9 @@ async def join(
         )
     name = settings.name or f"{socket.gethostname()}:{api.port}"
     assert isinstance(resources.artifacts, SharedArtifacts)
-    node = Node(tasks.dispatcher, resources.artifacts, name, Common(authority, resources.sealer))
-    resources.node, node.on_user_removed = node, tasks.withdraw_unstarted
+    common = Common(authority, resources.sealer)
+    node = Node(tasks.dispatcher, resources.artifacts, name, common, tasks.withdraw_unstarted)
+    resources.node = node
     stack.callback(node.lease.close)
     with suppress(FileNotFoundError):
         await node.lease.fence_former_self(
@@ -46,4 +47,3 @@ async def join(
     write_private(settings.data / _TOKEN_FILE, resources.database.token.encode())
     await node.join(settings.bus, str(ports.from_elsewhere(api)))
     stack.push_async_callback(node.leave)
-    return node

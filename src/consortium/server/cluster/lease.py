@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from sqlalchemy import Connection, column, delete, func, insert, select, table, update
@@ -17,12 +18,12 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from consortium import __version__
 from consortium.errors import UnreachableError
+from consortium.server.store import locks
 from consortium.server.store.database import Database
 from consortium.server.store.schema import agents, leases, mail, nodes
 
 BEATS_IN_A_LEASE = 8
 NO_DATABASE = "This node cannot reach its database, so it takes no work."
-_JOINING_LOCK = 0x636F6E73_6E6F6465
 _activity = table("pg_stat_activity", column("pid"), column("application_name"))
 
 T = TypeVar("T")
@@ -60,7 +61,7 @@ class Lease:
 
         def join(connection: Connection) -> int:
             # So that ids appear in order: the lowest one leads.
-            connection.execute(select(func.pg_advisory_xact_lock(_JOINING_LOCK)))
+            connection.execute(select(func.pg_advisory_xact_lock(locks.JOINING)))
             admit(connection)
             adding = insert(nodes).values(
                 **row, api_address=api_address, started_at=time.time(), draining=False
@@ -93,7 +94,7 @@ class Lease:
             for node_id, (beat, since) in list(self._watched.items()):
                 if (beat < 0 or latest - since > self._seconds) and self.is_good:
                     with suppress(UnreachableError):
-                        if await self._transact(lambda c: _end_lease(c, node_id, beat)):  # noqa: B023
+                        if await self._transact(partial(_end_lease, node_id, beat)):
                             await self._fence(node_id)
                             on_fenced()
 
@@ -168,7 +169,7 @@ class Lease:
             raise UnreachableError(f"The database failed: {getattr(error, 'orig', '')}") from None
 
 
-def _end_lease(connection: Connection, node_id: int, beat: int) -> bool:
+def _end_lease(node_id: int, beat: int, connection: Connection) -> bool:
     """False if the node has beaten again at the last moment."""
     still = delete(leases).where(leases.c.node == node_id, leases.c.beat == beat)
     return beat < 0 or bool(connection.execute(still).rowcount)

@@ -39,16 +39,21 @@ log = logging.getLogger("consortium.cluster")
 class Node:
     id: int
     peers: Peers
-    on_user_removed: Callable[[str], None]
 
     def __init__(
-        self, dispatcher: Dispatcher, artifacts: SharedArtifacts, name: str, common: Common
+        self,
+        dispatcher: Dispatcher,
+        artifacts: SharedArtifacts,
+        name: str,
+        common: Common,
+        on_user_removed: Callable[[str], None],
     ) -> None:
         self.artifacts, artifacts.node = artifacts, self
         self.dispatcher = dispatcher
         self.resources = resources = dispatcher.resources
         self.name = name
         self.common = common
+        self.on_user_removed = on_user_removed
         self.lease = Lease(resources.database, resources.limits.lease)
         self.holding = Holding(self)
         self.shares = Shares(self)

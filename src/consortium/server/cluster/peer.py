@@ -88,7 +88,7 @@ class Office(Protocol):
     serve: Callable[[Errand[Any]], Awaitable[Any]]
 
 
-class _Lane:
+class _Sequence:
     """The frames of one direction and kind. Their number is their nonce, under a key of its own."""
 
     def __init__(self, sealer: Sealer, context: str) -> None:
@@ -119,9 +119,9 @@ class Peer:
         self.id = node_id
         self.token = token
         self._office = office
-        # Hails have a lane of their own, or they would overtake errands that go by the database.
-        self._out = [_Lane(sealer, f"{own} to {token}, {kind}") for kind in range(2)]
-        self._in = [_Lane(sealer, f"{token} to {own}, {kind}") for kind in range(2)]
+        # Hails are numbered apart, or they would overtake errands that go by the database.
+        self._out = [_Sequence(sealer, f"{own} to {token}, {kind}") for kind in range(2)]
+        self._in = [_Sequence(sealer, f"{token} to {own}, {kind}") for kind in range(2)]
         self._loop = asyncio.get_running_loop()
         self._letters: list[Raw] = []
         self._letters_size = 0
@@ -161,8 +161,8 @@ class Peer:
             self._send(_Waiting(list(self._asked)))
 
     def receive(self, frame: bytes) -> None:
-        lane = self._in[bool(frame[:1] != b"\0")]
-        plain = lane.open(memoryview(frame)[1:])
+        sequence = self._in[bool(frame[:1] != b"\0")]
+        plain = sequence.open(memoryview(frame)[1:])
         for letter in _decode_letters(plain) if plain else ():
             self._on_letter(letter)
 

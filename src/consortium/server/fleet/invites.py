@@ -20,11 +20,11 @@ from consortium.protocol import calls, records
 from consortium.protocol.invites import Invite
 from consortium.protocol.messages import Enrol, Enrolled
 from consortium.server.access import audit
-from consortium.server.access.authority import Authority
 from consortium.server.access.caller import Caller
 from consortium.server.access.directory import Directory
 from consortium.server.access.throttle import Throttle
 from consortium.server.access.tokens import hash_secret
+from consortium.server.certificates.authority import Authority
 from consortium.server.certificates.credential import Credential
 from consortium.server.fleet.names import check_labels, check_name
 from consortium.server.fleet.roster import Member, Roster

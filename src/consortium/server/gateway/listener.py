@@ -12,10 +12,11 @@ from picows import WSListener, WSUpgradeRequest, WSUpgradeResponseWithListener
 
 from consortium.errors import ConflictError, ConsortiumError, LimitError, ProtocolError
 from consortium.link.socket import CONNECT_SECONDS, MessageSocket, heartbeat_options
+from consortium.protocol import messages
 from consortium.protocol.frames import FrameDecoder
 from consortium.protocol.limits import KIB, MAX_FRAME
-from consortium.protocol.messages import ENROL_PATH, LINK_PATH, Authority, Enrol, Refusal
-from consortium.server.access import authority as access
+from consortium.protocol.messages import ENROL_PATH, LINK_PATH, Enrol, Refusal
+from consortium.server.certificates.authority import Authority
 from consortium.server.certificates.credential import Credential
 from consortium.server.certificates.renewal import Renewals
 from consortium.server.cluster import errands
@@ -55,7 +56,7 @@ class _Enrolment(MessageSocket):
     def on_open(self) -> None:
         self._gateway.enrolling.add(self)
         self._timer = self._loop.call_later(CONNECT_SECONDS, self.abort)
-        self.send(Authority(self._gateway.authority.trusted_pems))
+        self.send(messages.Authority(self._gateway.authority.trusted_pems))
 
     def on_message(self, message: Any) -> None:
         if self._asked:
@@ -88,7 +89,7 @@ class Gateway:
         self,
         dispatcher: Dispatcher,
         invites: Invites,
-        authority: access.Authority,
+        authority: Authority,
         renewals: Renewals,
     ) -> None:
         self.dispatcher = dispatcher

@@ -10,8 +10,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 
 from consortium.agent.identity import KEY_FILE, save_identity, signing_request
 from consortium.errors import ConsortiumError, InvalidRequestError
-from consortium.server.access.authority import Authority
 from consortium.server.certificates import building
+from consortium.server.certificates.authority import Authority
 from consortium.server.certificates.credential import Credential
 from consortium.support.keys import new_key
 from consortium.support.tls import SERVER_NAME, client_context, explain_tls_error
