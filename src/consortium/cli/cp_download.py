@@ -8,7 +8,7 @@ import asyncio
 import re
 import stat
 import threading
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
@@ -19,6 +19,7 @@ from consortium.client import Agent, Task
 from consortium.errors import ConsortiumError, InvalidRequestError, NotFoundError, UnreachableError
 from consortium.support.display import printable
 from consortium.support.files import explained
+from consortium.support.futures import abandon
 from consortium.support.transfer.chunks import Header, parse
 from consortium.support.transfer.guard import Unguarded
 from consortium.support.transfer.landing import Landing
@@ -124,14 +125,18 @@ class _Download:
             queue_for=copy.queue_for,
         )
         copy.watch.add([task])
+        # Asked now, so that the answer does not cost a round trip after the last chunk.
+        ending = asyncio.create_task(self._client.wait(task.id))
         try:
             artifact_id, header = await self._start(task)
-            items = self._items(task, artifact_id, header.size)
+            items = self._items(task, ending, artifact_id, header.size)
             await feed(partial(self._land, destination, header), items)
         except ConsortiumError as error:
             if not isinstance(error, UnreachableError):
                 await self._tidy(task)
             raise
+        finally:
+            abandon(ending)
         await self._tidy(task)
 
     async def _tidy(self, task: Task) -> None:
@@ -149,7 +154,9 @@ class _Download:
                 return update.events[0].data["artifact"], parse(update.events[0].data, Header)
         raise ConsortiumError(failure_of(self._ended or task))
 
-    async def _items(self, task: Task, artifact_id: str, size: int) -> AsyncIterator[Item]:
+    async def _items(
+        self, task: Task, ending: Awaitable[Task], artifact_id: str, size: int
+    ) -> AsyncIterator[Item]:
         done = 0
 
         async def rest() -> AsyncIterator[bytes]:
@@ -167,7 +174,7 @@ class _Download:
         with suppress(NotFoundError):
             async for chunk in rest():
                 yield chunk
-        self._ended = self._ended or await self._client.wait(task.id)
+        self._ended = self._ended or await ending
         if reason := failure_of(self._ended):
             raise ConsortiumError(reason)
         if done < self._ended.data["size"]:

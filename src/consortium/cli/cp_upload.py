@@ -12,6 +12,7 @@ from consortium.cli.starting import Start
 from consortium.client import Artifact, AsyncClient, Task, Update
 from consortium.client.jobs import JobOptions
 from consortium.protocol.jobs import is_one_name
+from consortium.support.futures import abandon
 from consortium.support.transfer.guard import Unguarded
 from consortium.support.transfer.names import copy_name, quote_path
 from consortium.support.transfer.packing import Packer
@@ -33,6 +34,8 @@ async def upload(copy: Copy, paths: Sequence[str], remote: Remote) -> None:
             name, size = quote_path(copy_name(file.path)), file.status.st_size
             arguments |= {"mode": f"{file.mode:04o}", "mtime_ns": file.mtime_ns}
         arguments["artifact"] = artifact_id = (await copy.client.create_artifact(name)).id
+        # Begun now, so that the bytes do not wait for the submission's round trip.
+        writing = asyncio.create_task(write_artifact(copy.client, artifact_id, content))
         try:
             batch: JobOptions = {"batch": copy.parallel or AT_ONCE}
             await Start({} if is_one_name(remote.target) else batch).begin(
@@ -46,8 +49,9 @@ async def upload(copy: Copy, paths: Sequence[str], remote: Remote) -> None:
             )
             if copy.meter:
                 await copy.watch.follow_each()
-            copy.ended += await _send(copy, artifact_id, content, size)
+            copy.ended += await _to_end(copy, writing, size)
         finally:
+            abandon(writing)
             await copy.delete(artifact_id)
     copy.warnings += content.warnings
     copy.failures += [(task.agent, why) for task in copy.ended if (why := failure_of(task))]
@@ -61,12 +65,11 @@ async def write_artifact(
         return await client.write_artifact(artifact_id, chunks, digest=digest.hexdigest)
 
 
-async def _send(copy: Copy, artifact_id: str, content: Source | Packer, size: int) -> list[Task]:
+async def _to_end(copy: Copy, writing: asyncio.Task[Artifact], size: int) -> list[Task]:
     def show(task: Task, update: Update) -> None:
         if copy.meter and (progress := update.cursor.progress) and "bytes" in progress.data:
             copy.meter(task.id, progress.data["bytes"], size)
 
-    writing = asyncio.create_task(write_artifact(copy.client, artifact_id, content))
     ending = asyncio.create_task(copy.watch.to_end(show if copy.meter else None, output=False))
     try:
         # If every host refuses, the rest need not be sent.
@@ -75,5 +78,4 @@ async def _send(copy: Copy, artifact_id: str, content: Source | Packer, size: in
             writing.result()
         return await ending
     finally:
-        writing.cancel()
         ending.cancel()
