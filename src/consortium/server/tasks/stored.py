@@ -16,6 +16,7 @@ from consortium.server.store import schema
 from consortium.server.store.times import moment, moment_or_none
 
 pack = msgspec.msgpack.Encoder().encode
+_unpack_event = msgspec.msgpack.Decoder(records.Event).decode
 
 
 class Request(Struct, omit_defaults=True):
@@ -173,9 +174,9 @@ def read_tasks(
     if bare or not found:
         return list(found.values())
     ids = select(tasks.c.id).where(condition)
-    query = select(events).where(events.c.task_id.in_(ids)).order_by(*events.primary_key)
-    for row in connection.execute(query):
-        found[row.task_id][0].events.append(decode(row.event, type=records.Event))
+    query = select(events.c.task_id, events.c.event).where(events.c.task_id.in_(ids))
+    for task_id, event in connection.execute(query.order_by(*events.primary_key)).all():
+        found[task_id][0].events.append(_unpack_event(event))
     query = select(artifacts).where(artifacts.c.task_id.in_(ids)).order_by(artifacts.c.created_at)
     for row in connection.execute(query):
         found[row.task_id][0].artifacts.append(artifact_record(row))

@@ -40,7 +40,8 @@ async def tasks(visit: Visit) -> Reply:
 @page("/tasks/{id:str}")
 async def task(visit: Visit) -> Reply:
     found = await _task(visit)
-    streamed = await _streamed(visit, found) if found.state.is_final else []
+    has_output = found.state.is_final and found.data.keys() & {"stdout", "stderr"}
+    streamed = await _streamed(visit, found) if has_output else []
     data = {
         name: value
         for name, value in found.data.items()
