@@ -70,7 +70,7 @@ def _is_within(pattern: str, listed: str) -> bool:
 
 def folders_left(path: str) -> Iterator[str]:
     """Each folder that a `..` in `path` steps out of. The path works only if they exist."""
-    parts = Path(path).parts
+    parts = Path(path).parts if ".." in path else ()
     return (os.path.realpath(Path(*parts[:at])) for at, part in enumerate(parts) if part == "..")
 
 

@@ -29,9 +29,13 @@ class Packer:
         self._warnings: list[str] = []
         self._warned = 0
         self._paths: dict[str, str] = {}
+        # So that `measure` need not open each of a pattern's many matches again.
+        self._named_files: dict[str, tar.Member] = {}
         for path in paths:
             with Source.open(path, guard) as source:
-                if source.is_folder and not recursive:
+                if not source.is_folder:
+                    self._named_files[path] = _member(path, source.status, source.status.st_size)
+                elif not recursive:
                     raise ConsortiumError(
                         f"{printable(path)} is a folder. Copy it with `cp -r`, or download it "
                         "with recursive=true."
@@ -83,6 +87,9 @@ class Packer:
 
     def _steps(self, *, measuring: bool) -> Generator[_Step, None, None]:
         for name, path in self._paths.items():
+            if measuring and path in self._named_files:
+                yield name, self._named_files[path]
+                continue
             with Source.open(path, self._guard) as source:
                 if source.is_folder:
                     yield from self._tree(name, Folder(path, source.fd), measuring, 1)
