@@ -1,10 +1,12 @@
 """Live output as whole, escaped lines, each with its host when there are several."""
 
 import codecs
+import os
 from collections.abc import Callable, Sequence
 
 import click
 
+from consortium.cli.stdio import STDERR, STDOUT
 from consortium.client import Task, Update
 from consortium.support.command_line import styled
 from consortium.support.display import printable
@@ -61,7 +63,10 @@ class LinePrinter:
 
     def _show(self, task: Task, lines: str, err: bool) -> None:
         if lines and self._width:
-            prefix = styled(f"{printable(task.agent):<{self._width}} | ", fg="cyan")
+            prefix = f"{printable(task.agent):<{self._width}} | "
+            # Else printing would strip the colour again, which takes longer than all the rest.
+            if os.isatty(STDERR if err else STDOUT):
+                prefix = styled(prefix, fg="cyan")
             lines = prefix + lines.replace("\n", f"\n{prefix}").removesuffix(prefix)
         if lines:
             self._write(lines, err)
