@@ -125,19 +125,26 @@ class _Download:
             queue_for=copy.queue_for,
         )
         copy.watch.add([task])
-        # Asked now, so that the answer does not cost a round trip after the last chunk.
-        ending = asyncio.create_task(self._client.wait(task.id))
         try:
-            artifact_id, header = await self._start(task)
-            items = self._items(task, ending, artifact_id, header.size)
-            await feed(partial(self._land, destination, header), items)
+            await self._fetch(task, destination)
         except ConsortiumError as error:
             if not isinstance(error, UnreachableError):
                 await self._tidy(task)
             raise
+        await self._tidy(task)
+
+    async def _fetch(self, task: Task, destination: str) -> None:
+        async def end() -> Task:
+            return self._ended or await self._client.wait(task.id)
+
+        artifact_id, header = await self._start(task)
+        # Asked now, so that the answer does not cost a round trip after the last chunk.
+        ending = asyncio.create_task(end())
+        try:
+            items = self._items(task, ending, artifact_id, header.size)
+            await feed(partial(self._land, destination, header), items)
         finally:
             abandon(ending)
-        await self._tidy(task)
 
     async def _tidy(self, task: Task) -> None:
         if self._ended is None:
@@ -174,7 +181,7 @@ class _Download:
         with suppress(NotFoundError):
             async for chunk in rest():
                 yield chunk
-        self._ended = self._ended or await ending
+        self._ended = await ending
         if reason := failure_of(self._ended):
             raise ConsortiumError(reason)
         if done < self._ended.data["size"]:
