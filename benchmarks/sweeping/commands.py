@@ -135,7 +135,7 @@ def shell_echo(rig, count):
     return Work(exactly(b"k" * count), cli, only_async=typing)
 
 
-@feature("`shell`: lines shown", 10, 50_000)
+@feature("`shell`: lines shown", 10, 20_000)
 def shell_bulk(rig, count):
     line = b"exec seq -f item-%%.0f %d\n" % count
 

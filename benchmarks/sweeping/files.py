@@ -21,6 +21,7 @@ LOG = log_lines(0, random.Random(0))
 
 
 @feature("`cp` of a glob: files, down", 10, 1000, shape="flat", way="glob")
+@feature("`cp` of named files, down", 2, 30, shape="flat", way="each")
 @feature("`cp` of named files, up", 10, 1000, shape="flat", way="named")
 @feature("`cp -r`: logs of 64 KiB, down", 10, 100, shape="logs", way="down")
 @feature("`cp -r`: logs of 64 KiB, up", 10, 100, shape="logs", way="up")
@@ -39,10 +40,11 @@ def copy_tree(rig, count, shape, way):
         "up": ("-r", top, f"{HOST}:{copy}"),
         "down": ("-r", f"{HOST}:{top}", copy),
         "named": (*top.iterdir(), f"{HOST}:{copy}"),
+        "each": (*(f"{HOST}:{path}" for path in top.iterdir()), copy),
         "glob": (f"{HOST}:{top}/*.txt", copy),
     }[way]
     work = Work(lambda _: source.check_and_remove(copy), lambda: rig.cli("cp", *words))
-    if way in ("named", "glob"):
+    if way in ("named", "each", "glob"):
         work.prepare = copy.mkdir
     return work
 
