@@ -23,7 +23,7 @@ PARTS = ("commands", "files", "capabilities", "jobs", "records")
 COLUMNS = ("CLI", "SDK", "Async", "REST", "Console")
 MOST_RUNS = 5
 ENOUGH_SECONDS = 0.25
-NOISE_MILLISECONDS = 10
+NOISE_MILLISECONDS = 25
 """A shorter time counts as this in a ratio."""
 
 
