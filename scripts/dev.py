@@ -103,7 +103,11 @@ def demo(arguments):
 
 def test(arguments):
     set_up(EVERYTHING)
-    return run(PYTHON, "-m", "pytest", "-n", "logical", "--dist", "loadfile", *arguments)
+    # The tests start hundreds of processes, which may not be allowed to write bytecode themselves.
+    run(PYTHON, "-m", "compileall", "-q", "src")
+    # One more than there are cores, since many tests wait for a lease or a timeout.
+    workers = (os.cpu_count() or 1) + 1
+    return run(PYTHON, "-m", "pytest", "-n", workers, "--dist", "loadfile", *arguments)
 
 
 def lint(arguments):
