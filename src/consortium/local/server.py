@@ -24,6 +24,7 @@ from consortium.server.settings import CONFIGURATION_FILE, ServerSettings, read_
 from consortium.support import eventloop
 from consortium.support.command_line import FOLDER
 from consortium.support.futures import abandon
+from consortium.support.system.heap import share_heap_between_threads
 from consortium.support.system.open_files import raise_descriptor_limit
 
 if TYPE_CHECKING:
@@ -84,6 +85,7 @@ def command(data: Path, **flags: Any) -> None:
         raise click.UsageError("Give --api-cert and --api-key together.")
     set_up_server_log(options.pop("log_format"))
     settings = ServerSettings(data, api_certificate=own if all(own) else None, **options)
+    share_heap_between_threads()
     eventloop.run(_serve(settings))
 
 
