@@ -24,7 +24,7 @@ from consortium.server.settings import CONFIGURATION_FILE, ServerSettings, read_
 from consortium.support import eventloop
 from consortium.support.command_line import FOLDER
 from consortium.support.futures import abandon
-from consortium.support.system.heap import share_heap_between_threads
+from consortium.support.system.memory import share_heap_between_threads
 from consortium.support.system.open_files import raise_descriptor_limit
 
 if TYPE_CHECKING:
