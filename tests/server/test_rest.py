@@ -9,6 +9,7 @@ import pytest_asyncio
 
 from consortium.framework.agents import Success
 from consortium.protocol.limits import MAX_FRAME, MIB
+from tests.processes import async_wait_until
 from tests.server.rig import Rig, held
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -134,6 +135,20 @@ async def test_a_body_that_ends_just_past_one_read_is_not_left_waiting(http):
     for size in [MIB // 4, MIB // 2, MIB, MIB + 1] * 10:
         response = await http.post("/artifacts?name=a", content=bytes(size), timeout=10)
         assert body(response, 201)["size"] == size
+
+
+async def test_a_client_that_leaves_during_an_upload_is_no_fault_of_the_servers(rig, http):
+    async def chunks():
+        yield b"some"
+        await async_wait_until(arrived)
+        raise InterruptedError
+
+    async def arrived():
+        return [each for each in await rig.client.list_artifacts() if each.size == 4]
+
+    with pytest.raises(InterruptedError):
+        await http.post("/artifacts?name=left", content=chunks())
+    assert not (await arrived())[0].complete
 
 
 async def test_an_empty_artifact_and_a_damaged_one(rig, http):

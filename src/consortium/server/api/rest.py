@@ -44,6 +44,9 @@ _ROUTES: list[Any] = [
     if isinstance(value, HTTPRouteHandler)
 ]
 
+# Litestar has no class of its own for this.
+_CLIENT_LEFT = "client disconnected prematurely"
+
 log = logging.getLogger("consortium.api")
 
 
@@ -116,6 +119,8 @@ def _error_response(request: Request[Any, Any, Any], error: Exception) -> Respon
         code = "not_found" if status == 404 else "invalid"
         if isinstance(error.extra, list):
             message = " ".join(map(_objection, error.extra))
+    elif isinstance(error, HTTPException) and error.detail == _CLIENT_LEFT:
+        status, code, message = 400, "invalid", "The request broke off before its end."
     else:
         log.error("%s %r failed", request.method, request.url.path, exc_info=error)
     headers = {"WWW-Authenticate": "Bearer"} if isinstance(error, AuthenticationError) else None
