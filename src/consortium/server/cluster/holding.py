@@ -108,7 +108,7 @@ class Holding:
             ids = list(islice(self._wanted, _AT_ONCE))
             for agent_id in ids:
                 del self._wanted[agent_id]
-                claim = {"where": agent_id, "holder": self._node.id}
+                claim = {"where": agent_id, "holder": self._node.id, "now": time.time()}
                 database.writer.write(statements.CLAIM_AGENT, claim)
             await database.writer.synced()
             rows, unfinished, job_rows = await database.read(partial(self._read, ids))
@@ -157,9 +157,9 @@ class Holding:
         self._moving.pop(row.id).set_result(None)
 
     def _time_away(self, row: Row[Any]) -> float:
-        """Its link may have died with another node. Time with no node to dial does not count."""
-        if row.online or row.last_seen is None:
-            return 0 if row.online else math.inf
+        """Time with no node to dial does not count."""
+        if row.last_seen is None:
+            return math.inf
         return float(min(time.time() - row.last_seen, self._node.lease.good_for))
 
     # Going.

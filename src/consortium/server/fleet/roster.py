@@ -139,8 +139,6 @@ class Roster:
         """This node holds the agent from now on, and has no link to it yet."""
         self.absorb_link(member, row, node)
         member.last_launch = row.last_launch
-        if row.online:
-            self.see(member, online=False)
 
     def flag(self, member: Member, conflict: str | None) -> None:
         """Say why an agent was refused. It dials every few seconds, and is logged once."""

@@ -1,9 +1,11 @@
 """Every change that goes through the batching writer, in the order that a commit applies them."""
 
 from sqlalchemy import (
+    Double,
     Integer,
     Table,
     bindparam,
+    case,
     delete,
     false,
     insert,
@@ -86,7 +88,11 @@ COUNT_LAUNCH = _update(agents, "last_launch")
 FLAG_AGENT = _update(agents, "conflict")
 
 _agent, _unheld = update(agents).where(agents.c.id == bindparam("where")), agents.c.node.is_(None)
-CLAIM_AGENT = Statement(_agent.where(_unheld).values(node=bindparam("holder")))
+# If it still counts as online, its link died with the node that last held it.
+_last_seen = case((agents.c.online, bindparam("now", type_=Double)), else_=agents.c.last_seen)
+CLAIM_AGENT = Statement(
+    _agent.where(_unheld).values(node=bindparam("holder"), online=false(), last_seen=_last_seen)
+)
 # To nobody if that node is gone. The lock keeps it from going until this commit is done.
 _taker = select(nodes.c.id).where(nodes.c.id == bindparam("holder"))
 HAND_OVER_AGENT = Statement(
