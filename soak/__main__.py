@@ -19,7 +19,7 @@ from tests.cluster import MissingServicesError
 
 FULL = Size(tasks=100_000, cuts=1000, server_kills=100, agent_kills=100, agents=8)
 SHORT = Size(tasks=3000, cuts=20, server_kills=3, agent_kills=3, agents=4)
-CLUSTER_FULL = Size(20_000, 100, 9, 10, 9, freezes=6, bus_restarts=6, database_restarts=6)
+CLUSTER_FULL = Size(60_000, 100, 9, 10, 9, freezes=6, bus_restarts=6, database_restarts=6)
 CLUSTER_SHORT = Size(2000, 10, 2, 2, 6, freezes=1, bus_restarts=1, database_restarts=2)
 
 
