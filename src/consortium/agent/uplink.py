@@ -148,9 +148,9 @@ class Uplink:
         return Link(runtime, welcomed)
 
     async def pause_before_retry(self, failures: int) -> None:
-        await asyncio.sleep(
-            retry_delay(failures, first=FIRST_RETRY_SECONDS, longest=LONGEST_RETRY_SECONDS)
-        )
+        # A server with a short heartbeat wants its agents back quickly, too.
+        longest = min(LONGEST_RETRY_SECONDS, 2 * self._servers_heartbeat)
+        await asyncio.sleep(retry_delay(failures, first=FIRST_RETRY_SECONDS, longest=longest))
 
     def tell_status(self) -> None:
         if self._link and (status := self._status()) != self._told:
