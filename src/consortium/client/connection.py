@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -19,7 +19,7 @@ from consortium.errors import (
 )
 from consortium.link.rota import NoAnswerError, Rota
 from consortium.link.socket import HEARTBEAT_SECONDS, QUICK_HEARTBEAT_SECONDS, MessageSocket, dial
-from consortium.protocol.calls import SOCKET_PATH, Call, RawReply, Request, Submit, result_type
+from consortium.protocol.calls import SOCKET_PATH, Call, RawReply, Request, Submit, result_decoder
 from consortium.protocol.frames import FrameDecoder
 from consortium.protocol.limits import MAX_FRAME, MAX_REPLY, MIB
 from consortium.support.backoff import retry_delay
@@ -115,7 +115,7 @@ class Connection:
                 reason = msgspec.msgpack.decode(message.result, type=str)
                 reply.set_exception(error_from_code(message.error, reason))
             else:
-                reply.set_result(_decoder(call.__class__).decode(message.result))
+                reply.set_result(result_decoder(call.__class__).decode(message.result))
         except msgspec.DecodeError as error:
             reply.set_exception(ProtocolError(f"The server's reply is malformed: {error}"))
 
@@ -202,8 +202,3 @@ def _request(call_id: int, call: Call[Any]) -> Request:
     if len(encoded) > MAX_FRAME - MIB:
         raise LimitError(f"The call is too large: the limit is {MAX_FRAME // MIB - 1} MiB.")
     return Request(call_id, msgspec.Raw(encoded))
-
-
-@cache
-def _decoder(call: Any) -> msgspec.msgpack.Decoder[Any]:
-    return msgspec.msgpack.Decoder(result_type(call))

@@ -3,9 +3,11 @@
 Each is safe to repeat, so the SDK can send it again after a lost connection.
 """
 
+from functools import cache
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 from msgspec import Meta, Raw, Struct
+from msgspec.msgpack import Decoder
 
 from consortium.protocol import access, jobs, records, schedules
 from consortium.protocol.limits import MIB
@@ -462,5 +464,7 @@ class ReadAudit(Call[list[str]]):
     task_id: Text | None = None
 
 
-def result_type(call: type[Call[Any]]) -> Any:
-    return call.__orig_bases__[0].__args__[0]  # type: ignore[attr-defined]
+@cache
+def result_decoder(kind: Any) -> Decoder[Any]:
+    """Of what a call of that kind answers; or any other struct whose base names its result."""
+    return Decoder(kind.__orig_bases__[0].__args__[0])

@@ -10,7 +10,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from functools import cache, reduce
+from functools import reduce
 from operator import or_
 from typing import Any, Protocol, TypeVar
 
@@ -19,7 +19,7 @@ from cryptography.exceptions import InvalidTag
 from msgspec import Raw, Struct
 
 from consortium.errors import ConsortiumError, error_from_code
-from consortium.protocol.calls import result_type
+from consortium.protocol.calls import result_decoder
 from consortium.protocol.data import clean_text
 from consortium.protocol.limits import KIB, MIB
 from consortium.server.access.sealing import Sealer
@@ -145,7 +145,7 @@ class Peer:
         self._send(_Ask(ask_id, Raw(encode(errand))))
         self._asked[ask_id] = answer = self._loop.create_future()
         try:
-            result: T = decoder_for(type(errand)).decode(await answer)
+            result: T = result_decoder(type(errand)).decode(await answer)
         finally:
             self._owes_word = True
             del self._asked[ask_id]
@@ -252,9 +252,3 @@ class Peer:
         letters, self._letters, self._letters_size = self._letters, [], 0
         if letters and not self._closed:
             self._office.post(self, b"\0" + self._out[0].seal(encode(letters)), by_bus=self.on_bus)
-
-
-@cache
-def decoder_for(kind: Any) -> msgspec.msgpack.Decoder[Any]:
-    """Of what a call or an errand of that kind answers."""
-    return msgspec.msgpack.Decoder(result_type(kind))

@@ -15,7 +15,7 @@ from consortium.protocol import calls
 from consortium.server.access.caller import Caller, Session
 from consortium.server.api.client_socket import decode_call
 from consortium.server.cluster import errands
-from consortium.server.cluster.peer import decoder_for, encode
+from consortium.server.cluster.peer import encode
 from consortium.server.moved import MovedError
 from consortium.server.store.schema import artifacts, tasks
 from consortium.support.backoff import retry_delay
@@ -138,7 +138,7 @@ class Router:
             raise InvalidRequestError(
                 f"The call holds a value that cannot be sent: {error}"
             ) from None
-        return decoder_for(type(call)).decode(await self._node.peers.ask(place, relay))
+        return calls.result_decoder(type(call)).decode(await self._node.peers.ask(place, relay))
 
     async def _here(self, who: Caller | Session, call: calls.Call[Any], depth: int) -> Any:
         try:
