@@ -23,6 +23,7 @@ from consortium.server.access.tokens import hash_secret
 from consortium.server.store import statements
 from consortium.server.store.times import moment
 from consortium.server.store.writer import Writer
+from consortium.support.bounded import drop_oldest
 
 SESSION_SECONDS = 12 * 3600
 LINK_SECONDS = 600
@@ -53,8 +54,7 @@ class SignIns:
             audit.entry(session.caller.name, "sign_in.link_created", token=session.id)
         )
         self._links[hash_secret(code)] = session, expires_at
-        if len(self._links) > MAX_LINKS:
-            del self._links[next(iter(self._links))]
+        drop_oldest(self._links, MAX_LINKS)
         return SignInLink(f"/sign-in/{code}", moment(expires_at))
 
     async def sign_in(self, proof: str, address: str, name: str | None) -> NewToken:

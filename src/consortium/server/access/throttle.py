@@ -3,6 +3,7 @@
 import time
 
 from consortium.errors import LimitError
+from consortium.support.bounded import drop_oldest
 
 BURST = 20
 PER_SECOND = 1 / 3
@@ -27,8 +28,7 @@ class Throttle:
         if not limited:
             debt += _COST_OF_A_REPEAT if attempt == last else 1
         self._debts[address] = debt, now, attempt
-        if len(self._debts) > _ADDRESSES:
-            del self._debts[next(iter(self._debts))]
+        drop_oldest(self._debts, _ADDRESSES)
         if limited:
             raise LimitError(f"Too many failed {self._what} from this address. Wait a minute.")
         return attempt != last

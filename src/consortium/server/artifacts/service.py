@@ -18,6 +18,7 @@ from consortium.server.store import schema, statements
 from consortium.server.store.database import Database
 from consortium.server.store.times import moment
 from consortium.server.store.writer import RETRY_SECONDS
+from consortium.support.bounded import drop_oldest
 from consortium.support.files import explained
 
 CHUNK = 1 * MIB
@@ -164,8 +165,7 @@ class Artifacts:
     def _remember(self, record: Artifact) -> Artifact:
         if record.digest is not None:  # Or it still grows, on another node.
             self._recent[record.id] = record
-        if len(self._recent) > _RECENT:
-            del self._recent[next(iter(self._recent))]
+        drop_oldest(self._recent, _RECENT)
         return record
 
 

@@ -86,11 +86,11 @@ class ScatteredCrew:
 
 async def count_ends(node: "Node", live: dict[str, JobRun]) -> bool:
     """Number the ends that the nodes have stored, and tell their jobs. True if there were any."""
-    database, known = node.resources.database, list(live)
+    database = node.resources.database
     query = select(tasks.c.id, tasks.c.job_id, tasks.c.agent, tasks.c.state, tasks.c.finished_at)
     query = query.where(tasks.c.job_id.is_not(None), tasks.c.job_rank.is_(None))
     query = query.where(tasks.c.finished_at.is_not(None)).order_by(tasks.c.finished_at)
-    rows = await database.rows(query.limit(_ENDS_AT_ONCE)) if known else []
+    rows = await database.rows(query.limit(_ENDS_AT_ONCE)) if live else []
     ends = [row for row in rows if row.job_id in live]
     for row in ends:
         live[row.job_id].rank(row.id)

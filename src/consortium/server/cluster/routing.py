@@ -19,6 +19,7 @@ from consortium.server.cluster.peer import encode
 from consortium.server.moved import MovedError
 from consortium.server.store.schema import artifacts, tasks
 from consortium.support.backoff import retry_delay
+from consortium.support.bounded import drop_oldest
 
 if TYPE_CHECKING:
     from consortium.server.cluster.node import Node
@@ -124,8 +125,7 @@ class Router:
             if not rows or (rows[0].finished_at and not even_if_ended):
                 return node.id
             self._agents_by_task[task_id] = agent_id = rows[0].agent_id
-            if len(self._agents_by_task) > _ROUTES_KEPT:
-                del self._agents_by_task[next(iter(self._agents_by_task))]
+            drop_oldest(self._agents_by_task, _ROUTES_KEPT)
         return await node.holding.holder(agent_id)
 
     async def _attempt(self, who: Caller | Session, call: calls.Call[Any], depth: int) -> Any:

@@ -27,6 +27,7 @@ from consortium.server.tasks.run import TaskRun
 from consortium.server.tasks.stored import StoredTask, read_tasks
 from consortium.server.tasks.submission import Submissions
 from consortium.server.tasks.watching import watch_ended, watch_running
+from consortium.support.bounded import drop_oldest
 
 _BEING_READ = 16
 
@@ -144,8 +145,7 @@ class Tasks:
         update = await watch_ended(self._resources.artifacts, task, call.cursor, call.max_output)
         if update.task is None:
             self._being_read[call.task_id] = task
-            if len(self._being_read) > _BEING_READ:
-                del self._being_read[next(iter(self._being_read))]
+            drop_oldest(self._being_read, _BEING_READ)
         return update
 
     async def send_input(self, caller: Caller, call: calls.SendInput) -> records.InputPosition:

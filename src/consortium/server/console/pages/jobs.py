@@ -13,6 +13,7 @@ from consortium.protocol.records import Task
 from consortium.protocol.states import TaskState
 from consortium.server.console.routing import Reply, action, page
 from consortium.server.console.visit import Visit
+from consortium.support.bounded import drop_oldest
 
 GRID_SIZE = 1000
 GROUPS_SHOWN = 10
@@ -98,8 +99,7 @@ async def deny(visit: Visit) -> Reply:
 async def _fold(visit: Visit, found: Job) -> _Folded:
     """Goes on from the last view. Each view makes the call, which checks that it may."""
     folded = _folded[found.id] = _folded.pop(found.id, _Folded())
-    if len(_folded) > _JOBS_KEPT:
-        del _folded[next(iter(_folded))]
+    drop_oldest(_folded, _JOBS_KEPT)
     async with folded.lock:
         deadline = time.monotonic() + _FOLD_SECONDS
         while True:
