@@ -19,7 +19,15 @@ from consortium.errors import (
 )
 from consortium.link.rota import NoAnswerError, Rota
 from consortium.link.socket import HEARTBEAT_SECONDS, QUICK_HEARTBEAT_SECONDS, MessageSocket, dial
-from consortium.protocol.calls import SOCKET_PATH, Call, RawReply, Request, Submit, result_decoder
+from consortium.protocol.calls import (
+    SOCKET_PATH,
+    Call,
+    RawReply,
+    Request,
+    Submit,
+    result_decoder,
+    without_bulk,
+)
 from consortium.protocol.frames import FrameDecoder
 from consortium.protocol.limits import MAX_FRAME, MAX_REPLY, MIB
 from consortium.support.backoff import retry_delay
@@ -75,7 +83,7 @@ class Connection:
         request = _request(call_id, call)
         self._pending[call_id] = call, reply
         if self._socket:
-            self._socket.send(request)
+            self._socket.send(*request)
         else:
             self._start_dialling()
         try:
@@ -162,7 +170,7 @@ class Connection:
                 if socket.transport:
                     self._socket, self._was_connected = socket, True
                     for call_id, (call, _) in self._pending.items():
-                        socket.send(_request(call_id, call))
+                        socket.send(*_request(call_id, call))
                     return None
             await asyncio.sleep(retry_delay(failures, first=0.05, longest=1.0))
             failures += 1
@@ -192,13 +200,14 @@ class Connection:
                 reply.set_exception(error)
 
 
-def _request(call_id: int, call: Call[Any]) -> Request:
+def _request(call_id: int, call: Call[Any]) -> tuple[Request, bytes]:
+    rest, bulk = without_bulk(call)
     try:
-        encoded = _encode(call)
+        encoded = _encode(rest)
     except UnicodeEncodeError:
         raise InvalidRequestError("The call holds text that is not valid Unicode.") from None
     except (TypeError, OverflowError) as error:
         raise InvalidRequestError(f"The call cannot be sent: {error}") from None
-    if len(encoded) > MAX_FRAME - MIB:
+    if len(encoded) + len(bulk) > MAX_FRAME - MIB:
         raise LimitError(f"The call is too large: the limit is {MAX_FRAME // MIB - 1} MiB.")
-    return Request(call_id, msgspec.Raw(encoded))
+    return Request(call_id, msgspec.Raw(encoded)), bulk

@@ -8,13 +8,16 @@ import asyncio
 from collections.abc import AsyncIterable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from consortium.errors import LimitError, ProtocolError
 from consortium.link.socket import MessageSocket
 from consortium.link.streams import IncomingStream, StreamShelf
 from consortium.protocol.channel import Inbox, Outbox
 from consortium.protocol.data import describe_error
+from consortium.protocol.frames import LEAST_BULK, STAND_IN
 from consortium.protocol.limits import FIRST_WINDOW, KIB, MAX_PAYLOAD, MAX_PIECE, MAX_WINDOW, MIB
-from consortium.protocol.messages import Flow, Form, Item, Message, Piece
+from consortium.protocol.messages import End, Flow, Form, Item, Message, Piece
 from consortium.protocol.payload import Bytes, Payload, PayloadSource, as_payload
 from consortium.support.signals import Signal
 
@@ -91,7 +94,10 @@ class Conversation:
                 socket.when_writable(self.transmit)
                 break
             outbox.mark_sent(item)
-            socket.send(item)
+            if not isinstance(item, End) and item.payload and len(item.payload) >= LEAST_BULK:
+                socket.send(replace(item, payload=STAND_IN), item.payload)
+            else:
+                socket.send(item)
         self.changed.notify()
 
     def release(self) -> None:

@@ -8,8 +8,10 @@ from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 from msgspec import Meta, Raw, Struct
 from msgspec.msgpack import Decoder
+from msgspec.structs import replace
 
 from consortium.protocol import access, jobs, records, schedules
+from consortium.protocol.frames import LEAST_BULK, STAND_IN
 from consortium.protocol.limits import MIB
 from consortium.protocol.states import TaskState
 
@@ -468,3 +470,16 @@ class ReadAudit(Call[list[str]]):
 def result_decoder(kind: Any) -> Decoder[Any]:
     """Of what a call of that kind answers; or any other struct whose base names its result."""
     return Decoder(kind.__orig_bases__[0].__args__[0])
+
+
+def without_bulk(value: object) -> tuple[object, bytes]:
+    """A call or a result with `STAND_IN` for the chunk that it carries, and that chunk."""
+    if isinstance(value, _CARRIERS) and len(value.data) >= LEAST_BULK:
+        return replace(value, data=STAND_IN), value.data
+    if isinstance(value, records.Update) and value.output:
+        first, bulk = without_bulk(value.output[0])
+        return replace(value, output=[first, *value.output[1:]]), bulk
+    return value, b""
+
+
+_CARRIERS = (AppendArtifact, records.Chunk, records.Output)

@@ -1,14 +1,21 @@
 """A WebSocket frame is one MessagePack array of messages, so a burst costs one write."""
 
+import os
 from typing import Any
 
 import msgspec
 
 from consortium.errors import ProtocolError
+from consortium.protocol.limits import KIB
 
 HEADROOM = 16
 """Left free before a frame, for the WebSocket header to be written in place."""
-_ARRAY32 = 0xDD
+LEAST_BULK = 64 * KIB
+"""Bytes of this length are not copied into a frame, which is written around them instead."""
+STAND_IN = os.urandom(16)
+"""Holds their place in the message. It never leaves the process, so no other text can match it."""
+_ENCODED_STAND_IN = msgspec.msgpack.encode(STAND_IN)
+_ARRAY32, _BIN32 = 0xDD, b"\xc6"
 _EMPTY = bytes(HEADROOM) + bytes([_ARRAY32, 0, 0, 0, 0])
 _encode_into = msgspec.msgpack.Encoder().encode_into
 
@@ -38,6 +45,13 @@ class FrameBuilder:
         frame[HEADROOM + 1 : HEADROOM + 5] = self.count.to_bytes(4)
         self.count = 0
         return frame
+
+    def take_around(self, bulk: bytes) -> tuple[bytearray, bytearray]:
+        """What goes before `bulk` and what goes after, in a frame that holds `STAND_IN`."""
+        frame = self.take()
+        start = frame.rindex(_ENCODED_STAND_IN)
+        before = frame[HEADROOM:start] + _BIN32 + len(bulk).to_bytes(4)
+        return before, frame[start + len(_ENCODED_STAND_IN) :]
 
 
 class FrameDecoder:

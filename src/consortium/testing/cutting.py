@@ -70,12 +70,12 @@ class _CuttableLink(Link):
         super().__init__(runtime, welcomed)
         self._cutter = cutter
 
-    def send(self, message: object) -> None:
+    def send(self, message: object, bulk: bytes = b"") -> None:
         if self.transport and self._cutter.loses(message, "server"):
             self.flush()
             self.abort()
         else:
-            super().send(message)
+            super().send(message, bulk)
 
     def on_message(self, message: Any) -> None:
         if self._cutter.loses(message, "agent"):

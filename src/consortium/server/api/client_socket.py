@@ -10,7 +10,7 @@ import msgspec
 
 from consortium.errors import ConsortiumError, InvalidRequestError, LimitError
 from consortium.link.socket import QUICK_HEARTBEAT_SECONDS, MessageSocket
-from consortium.protocol.calls import Call, Reply, Request
+from consortium.protocol.calls import Call, Reply, Request, without_bulk
 from consortium.protocol.complaints import invalid
 from consortium.protocol.data import clean_text
 from consortium.protocol.frames import FrameDecoder
@@ -83,7 +83,8 @@ class ClientSocket(MessageSocket):
 
     async def _answer(self, call_id: int, call: Call[Any]) -> None:
         try:
-            self.send(Reply(call_id, "", await self._api.perform(self._session, call)))
+            result, bulk = without_bulk(await self._api.perform(self._session, call))
+            self.send(Reply(call_id, "", result), bulk)
         except ConsortiumError as error:
             self._refuse(call_id, error)
         except Exception:  # The client must not be left waiting.

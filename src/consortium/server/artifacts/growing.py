@@ -19,7 +19,7 @@ from consortium.support.files import explained
 from consortium.support.signals import Signal
 
 # Syncing as it grows keeps the disk's backlog short, so that no commit queues behind it.
-_SYNC_EVERY = 12 * MIB
+_SYNC_EVERY = 16 * MIB
 _MAX_UNSYNCED = 32 * MIB
 
 

@@ -10,9 +10,11 @@ from typing import BinaryIO, Literal
 def write_at(path: Path, offset: int, data: bytes) -> None:
     """Add all of `data` to a file that ends at `offset`, or raise and add none."""
     try:
-        with path.open("r+b") as file:
+        with path.open("r+b", buffering=0) as file:
             file.seek(offset)
-            file.write(data)
+            rest = memoryview(data)
+            while rest:
+                rest = rest[file.write(rest) :]
     except OSError:
         with suppress(OSError):
             os.truncate(path, offset)

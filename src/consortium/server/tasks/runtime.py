@@ -31,7 +31,9 @@ from consortium.server.tasks.timeline import AnyThreadSink
 if TYPE_CHECKING:
     from consortium.server.tasks.run import TaskRun
 
-_SENT_BETWEEN_CHECKPOINTS = 8 * MIB
+# Each costs two syncs. At two windows the line would spill instead.
+_WINDOWS_BETWEEN_CHECKPOINTS = 1.5
+_SENT_BETWEEN_CHECKPOINTS = 12 * MIB
 
 
 class TaskRuntime:
@@ -166,7 +168,7 @@ class TaskRuntime:
     def checkpoint_if_due(self) -> None:
         line = self._line()
         due = (
-            line.bytes_read - self._read_bytes >= line.inbox.window
+            line.bytes_read - self._read_bytes >= line.inbox.window * _WINDOWS_BETWEEN_CHECKPOINTS
             or line.bytes_sent - self._sent_bytes >= _SENT_BETWEEN_CHECKPOINTS
         )
         if due and not line.mid_stream:

@@ -58,7 +58,11 @@ class _Session(Child):
         return [(name, data) for fd, name in [*self._outputs.items()] if (data := self._read(fd))]
 
     async def wait_for_exit(self, timeout: float) -> None:
-        await self._wait((), timeout)
+        if timeout:
+            await self._wait((), timeout)
+        else:  # Between chunks of bulk output, where a timer and a watch would cost too much.
+            await asyncio.sleep(0)
+            self._note_exit()
 
     async def wait_for_output(self, timeout: float | None = None) -> None:
         await self._wait(self._outputs, timeout)
@@ -156,6 +160,9 @@ class _Session(Child):
                 # After `close`, the number may be another task's.
                 if fd in self._outputs or fd == self._exit_fd:
                     self._loop.remove_reader(fd)
+        self._note_exit()
+
+    def _note_exit(self) -> None:
         if (code := self._process.poll()) is not None:
             self.exit_code = code if code >= 0 else 128 - code
 
