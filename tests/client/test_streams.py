@@ -8,7 +8,7 @@ import pytest
 import zstandard
 
 from consortium.client.connection import Connection
-from consortium.client.streams import CHUNKS_IN_FLIGHT
+from consortium.client.streams import FAR_IN_FLIGHT
 from consortium.errors import ProtocolError
 from consortium.protocol import calls
 from consortium.protocol.limits import KIB, MIB
@@ -67,7 +67,7 @@ async def test_waiting_output_is_fetched_with_several_calls_and_few_wasted(stage
     output, _ = await watched(stage, task, 64 * KIB)
     assert output == {"stdout": NOISE + b"!", "stderr": TEXT[: 300 * KIB]}
     assert traffic.most_in_flight > 3
-    assert len(traffic.exchanges) <= len(NOISE) // (64 * KIB) + 1 + CHUNKS_IN_FLIGHT
+    assert len(traffic.exchanges) <= len(NOISE) // (64 * KIB) + 1 + FAR_IN_FLIGHT
 
 
 async def test_news_between_the_calls_is_neither_lost_nor_repeated(stage):

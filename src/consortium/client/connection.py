@@ -77,6 +77,9 @@ class Connection:
         """Whether the server is known to be on this machine."""
         return self._socket is not None and self._socket.peer in ("127.0.0.1", "::1")
 
+    def is_far(self) -> bool:
+        return self._socket is not None and self._socket.is_far()
+
     async def call(self, call: Call[T]) -> T:
         self._last_id = call_id = self._last_id + 1
         reply: asyncio.Future[T] = asyncio.get_running_loop().create_future()

@@ -27,7 +27,9 @@ from consortium.support.futures import abandon
 from consortium.support.signals import Signal, deadline_after
 
 CHUNK = 1 * MIB
-CHUNKS_IN_FLIGHT = 6
+NEAR_IN_FLIGHT = 4
+"""On a short link, more chunks would only queue."""
+FAR_IN_FLIGHT = 6
 COMPRESSED_IN_FLIGHT = 20
 INPUT_KEPT = 32 * MIB
 """Input that the server has not made durable is kept, up to this, to send again."""
@@ -57,7 +59,7 @@ async def watch(connection: Connection, task_id: str, max_output: int) -> AsyncI
     try:
         while update.task is None:
             # Only after good guesses, so that a task with frequent news wastes little.
-            foreseen = min(foreseen + 1, CHUNKS_IN_FLIGHT) if update.cursor == expected else 1
+            foreseen = min(foreseen + 1, _in_flight(connection)) if update.cursor == expected else 1
             if not asked or asked[0][0] != update.cursor:
                 take_back()
                 ask(update.cursor)
@@ -100,7 +102,7 @@ async def read_artifact(
                 yield data
             if len(data) < CHUNK:
                 return
-            wanted = _in_flight(chunk.compressed)
+            wanted = _in_flight(connection, compressed=chunk.compressed)
     finally:
         abandon(*reads)
 
@@ -130,7 +132,7 @@ async def write_artifact(
                 if final_digest is None:
                     digest.update(piece)
                 await asyncio.sleep(0)
-                while len(writes) >= _in_flight(call.compressed):
+                while len(writes) >= _in_flight(connection, compressed=call.compressed):
                     await writes.popleft()
         while writes:
             await writes.popleft()
@@ -141,8 +143,10 @@ async def write_artifact(
     )
 
 
-def _in_flight(compressed: bool) -> int:
-    return COMPRESSED_IN_FLIGHT if compressed else CHUNKS_IN_FLIGHT
+def _in_flight(connection: Connection, *, compressed: bool = False) -> int:
+    if compressed:
+        return COMPRESSED_IN_FLIGHT
+    return FAR_IN_FLIGHT if connection.is_far() else NEAR_IN_FLIGHT
 
 
 class InputFeed:

@@ -25,7 +25,7 @@ from consortium.support.signals import Signal
 _BULK = 4 * KIB
 # A sender or reader that never has to wait still lets the loop run, after this much.
 _TURN = 64 * KIB
-_NEAR_CREDIT = 2 * MIB
+_NEAR_CREDIT = 3 * MIB
 
 
 class Conversation:

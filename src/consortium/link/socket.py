@@ -20,7 +20,7 @@ from consortium.link.tcp import dialled_socket
 from consortium.protocol.frames import HEADROOM, FrameBuilder, FrameDecoder
 from consortium.protocol.limits import KIB
 from consortium.protocol.messages import VERSION, VERSION_HEADER
-from consortium.support.tls import explain_tls_error
+from consortium.support.tls import BUFFER_OPTIONS, explain_tls_error
 
 HEARTBEAT_SECONDS = 10.0
 """A silent peer is pinged after this long, and dropped after as long again."""
@@ -272,6 +272,7 @@ async def dial(
                 max_redirects=0,
                 websocket_handshake_timeout=None,
                 **heartbeat_options(heartbeat),
+                **BUFFER_OPTIONS,
                 **options,
             )
     except picows.WSHandshakeError as error:

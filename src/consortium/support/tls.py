@@ -4,9 +4,21 @@ import ssl
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 # Agents verify this name whatever address they dial, so a server can move or sit behind NAT.
 SERVER_NAME = "server.consortium.internal"
+
+_RECORD = 16 * 1024 + 64
+BUFFER_OPTIONS: dict[str, Any] = {
+    # Each write then fits two of the kernel's packets of 64 KiB. TCP paces longer bursts with
+    # timers, which cost a twelfth of a transfer's processor time.
+    "ssl_outgoing_bio_size": 7 * _RECORD,
+    # Under the 256 KiB that aiofastnet decrypts at a time. If uvicorn pauses it, what is left in
+    # this buffer waits until the client sends more, which at the end of a body is never.
+    "ssl_incoming_bio_size": 8 * _RECORD,
+}
+"""For each connection that aiofastnet makes or takes."""
 
 # Verification results, from OpenSSL's x509_vfy.h.
 _NOT_YET_VALID = 9

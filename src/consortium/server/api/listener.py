@@ -27,12 +27,10 @@ from consortium.server.console.guard import browser_session
 from consortium.server.console.mount import with_console
 from consortium.server.console.task_socket import TASK_SOCKET_PATH, TaskSocket
 from consortium.server.handshake import check_version, refuse, websocket_protocol
+from consortium.support.tls import BUFFER_OPTIONS
 
 # Long, since a client's loop may be busy with its caller's own work.
 _CLIENT_HEARTBEAT_SECONDS = 120.0
-# aiofastnet decrypts 256 KiB at a time. If uvicorn then pauses it, what is left in this buffer
-# waits until the client sends more, which at the end of a body is never. So none must be left.
-_TLS_BUFFER = 224 * KIB
 
 
 class _Upgrade(asyncio.Protocol):
@@ -95,7 +93,7 @@ class ApiListener:
             sock=listener,
             ssl=context,
             ssl_handshake_timeout=CONNECT_SECONDS,
-            ssl_incoming_bio_size=_TLS_BUFFER,
+            **BUFFER_OPTIONS,
         )
 
     def close(self) -> None:

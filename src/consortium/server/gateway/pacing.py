@@ -13,6 +13,7 @@ from contextlib import suppress
 import aiofastnet
 
 from consortium.link.socket import CONNECT_SECONDS
+from consortium.support.tls import BUFFER_OPTIONS
 
 BACKLOG = 4096
 """Short enough that the last in the queue is served well before its handshake times out."""
@@ -34,7 +35,12 @@ async def accept_paced(
         # Whatever one peer causes, the port must go on accepting.
         with suppress(Exception):
             await aiofastnet.connect_accepted_socket(
-                loop, protocol, peer, ssl=context, ssl_handshake_timeout=CONNECT_SECONDS
+                loop,
+                protocol,
+                peer,
+                ssl=context,
+                ssl_handshake_timeout=CONNECT_SECONDS,
+                **BUFFER_OPTIONS,
             )
 
     async def take_turn(peer: socket.socket) -> None:
