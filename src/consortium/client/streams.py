@@ -79,7 +79,7 @@ def _past(cursor: Cursor, latest: Update, most: int) -> Cursor | None:
     moved = {
         stream: end
         for stream, size in latest.written.items()
-        if most and (end := getattr(cursor, stream) + most) <= size
+        if most and (end := cursor.next_stop(stream, most)) <= size
     }
     return replace(cursor, **moved) if moved else None
 

@@ -121,6 +121,11 @@ class Cursor(Struct):
     state: TaskState | None = None
     artifacts: int = 0
 
+    def next_stop(self, stream: str, most: int) -> int:
+        """Where a read of `most` bytes ends: at a round offset, as do the host's chunks."""
+        offset: int = getattr(self, stream)
+        return offset + most - offset % most
+
 
 class Update(Struct):
     """What a task did past a cursor."""

@@ -70,7 +70,7 @@ async def _read_output(
     for name in STREAMS:
         source, size = sources.get(name, (b"", 0))
         offset = getattr(cursor, name)
-        if (wanted := min(most, size - offset)) > 0:
+        if most and (wanted := min(cursor.next_stop(name, most), size) - offset) > 0:
             if isinstance(source, str):
                 try:
                     data = await artifacts.read(source, offset, wanted)

@@ -41,6 +41,7 @@ class _Session(Child):
         self._outputs = outputs
         self._input = input_fd
         self._read_size = _FIRST_READ
+        self._read_so_far = dict.fromkeys(outputs, 0)
         self._started = time.monotonic()
         self._exit_fd: int | None = None
         if sys.platform == "linux":
@@ -126,11 +127,13 @@ class _Session(Child):
 
     def _read(self, fd: int) -> bytes:
         try:
-            data = os.read(fd, self._read_size)
+            # Up to a round offset, so that the server can hand a watcher the very same chunk.
+            data = os.read(fd, self._read_size - self._read_so_far[fd] % self._read_size)
         except BlockingIOError:
             return b""
         except OSError:  # How a terminal on Linux says that its other end is closed.
             data = b""
+        self._read_so_far[fd] += len(data)
         if not data:
             del self._outputs[fd]
             os.close(fd)
