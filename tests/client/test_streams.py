@@ -70,6 +70,22 @@ async def test_waiting_output_is_fetched_with_several_calls_and_few_wasted(stage
     assert len(traffic.exchanges) <= len(NOISE) // (64 * KIB) + 1 + FAR_IN_FLIGHT
 
 
+async def test_a_watcher_that_starts_between_round_offsets_gets_back_onto_them(stage):
+    started = asyncio.Event()
+
+    async def execute(capability):
+        await capability.write_output(b"odd")
+        await started.wait()
+        await capability.write_output(NOISE[: 200 * KIB])
+
+    task, stops = await stage.start(execute), []
+    async for update in stage.client.watch(task.id, max_output=64 * KIB):
+        if update.output:
+            stops.append(update.cursor.stdout)
+            started.set()
+    assert stops == [3, 64 * KIB, 128 * KIB, 192 * KIB, 200 * KIB + 3]
+
+
 async def test_news_between_the_calls_is_neither_lost_nor_repeated(stage):
     async def execute(capability):
         await capability.write_output(NOISE)

@@ -13,7 +13,7 @@ from consortium.protocol.limits import MAX_WINDOW, MIB
 from consortium.protocol.messages import Flow
 from tests.processes import async_wait_until
 
-NEAR_CREDIT = 2 * MIB
+NEAR_CREDIT = 3 * MIB
 
 
 class Sender(MessageSocket):

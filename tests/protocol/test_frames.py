@@ -3,8 +3,8 @@ import random
 import pytest
 
 from consortium.errors import ProtocolError
-from consortium.protocol.frames import HEADROOM, FrameBuilder, FrameDecoder
-from consortium.protocol.messages import Close, FromAgent, FromServer, Refusal
+from consortium.protocol.frames import HEADROOM, LEAST_BULK, STAND_IN, FrameBuilder, FrameDecoder
+from consortium.protocol.messages import Close, FromAgent, FromServer, Piece, Refusal
 from tests.protocol.decoders import SAMPLES, decode_every_way
 
 # The headers of MessagePack's long forms, and its extensions.
@@ -17,6 +17,16 @@ def test_a_frame_holds_what_was_added_since_the_last():
         for message in messages:
             builder.add(message)
         assert decoder.decode(builder.take()[HEADROOM:]) == messages
+
+
+def test_a_frame_written_around_its_bulk_reads_like_any_other():
+    builder, bulk = FrameBuilder(), random.Random(0).randbytes(LEAST_BULK)
+    builder.add(Close(1))
+    builder.add(Piece(1, 2, STAND_IN, True, "after it"))
+    before, after = builder.take_around(bulk)
+    messages = FrameDecoder(FromServer).decode(before + bulk + after)
+    assert messages == [Close(1), Piece(1, 2, bulk, True, "after it")]
+    assert builder.count == 0
 
 
 def test_a_message_that_cannot_be_encoded_leaves_the_frame_whole():

@@ -36,7 +36,7 @@ log = logging.getLogger("consortium.store")
 class FileStore:
     """A file for each artifact. It is opened for each call, so idle ones hold no descriptor."""
 
-    appends_outlast_process = True
+    appends_outlast_process = appends_from_threads = True
 
     def __init__(self, folder: Path, reserve: int, database: Database) -> None:
         make_private_folder(folder)
@@ -55,8 +55,10 @@ class FileStore:
     async def reopen(self, artifact_id: str, size: int | None) -> int:
         return self._cut(artifact_id, size)
 
+    def claim(self, size: int) -> None:
+        self._disk.claim(size)
+
     def append(self, artifact_id: str, offset: int, data: bytes) -> None:
-        self._disk.claim(len(data))
         write_at(self._folder / artifact_id, offset, data)
 
     async def sync(self, artifact_id: str) -> None:

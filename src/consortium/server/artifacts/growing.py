@@ -1,6 +1,7 @@
 """An artifact while it is written. Readers follow it by offset."""
 
 import asyncio
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 import msgspec
@@ -9,6 +10,7 @@ from blake3 import blake3
 from consortium.errors import ConflictError, ConsortiumError, LimitError
 from consortium.protocol.limits import MIB
 from consortium.protocol.records import Artifact
+from consortium.server.artifacts.appending import Appender, WritePace
 from consortium.server.artifacts.fresh import FreshChunks
 from consortium.server.artifacts.store import ArtifactStore
 from consortium.server.moved import MovedError
@@ -32,15 +34,20 @@ class ArtifactSpace:
     limit: int
     used: int = 0
     fresh: FreshChunks = field(default_factory=FreshChunks)
+    pace: WritePace = field(default_factory=WritePace)
 
 
 class GrowingArtifact:
     def __init__(self, space: ArtifactSpace, record: Artifact) -> None:
         self.record = record
+        self.taken = record.size
+        """All that was appended. The record's size, which readers go by, is what the store has."""
         self.changed = Signal()
         self.open = True
         self.followed = self.moved = False
         self._space = space
+        pace = space.pace if space.store.appends_from_threads else None
+        self._appender = Appender(pace, self._store, self._on_stored, self._on_lost)
         self._hash = blake3()
         self._synced = -1
         self._saved_size = record.size
@@ -90,18 +97,16 @@ class GrowingArtifact:
                 f"The server's artifact space of {format_size(space.limit)} is full. "
                 "Delete artifacts, or raise the limit artifact_space."
             )
-        with explained(f"store the artifact {record.name!r}"):
-            space.store.append(record.id, record.size, data)
-        self._hash.update(data)
-        if self.followed:
-            space.fresh.add(self, record.size, data)
-        record.size += len(data)
+        with self._explained():
+            space.store.claim(len(data))
+        self._appender.add(data)
+        self.taken += len(data)
         space.used += len(data)
-        self.changed.notify()
 
     async def write(self, data: bytes) -> None:
-        """Append before any pause, then wait if the disk is far behind."""
+        """Append before any pause. Then wait for the store, and for a disk that is far behind."""
         self.append(data)
+        await self._until_stored(self.taken)
         if self.record.size - self._synced >= _SYNC_EVERY:
             self._start_sync()
             await self.sync(self.record.size - _MAX_UNSYNCED)
@@ -109,6 +114,7 @@ class GrowingArtifact:
     async def sync(self, size: int) -> None:
         """Wait until the first `size` bytes are durable."""
         self.require_held()
+        await self._until_stored(size)
         while self._synced < size:
             if self._fault:
                 raise self._fault
@@ -124,7 +130,7 @@ class GrowingArtifact:
             return
         self.open = False
         try:
-            await self.sync(self.record.size)
+            await self.sync(self.taken)
         except ConsortiumError as error:
             self._space.store.let_go(self.record.id)
             self._end(complete=False)
@@ -140,6 +146,31 @@ class GrowingArtifact:
         row["created_at"] = self.record.created_at.timestamp()
         self._space.writer.write(statements.SAVE_ARTIFACT, row)
 
+    async def _until_stored(self, size: int) -> None:
+        while self.record.size < size and not self._appender.fault:
+            await self.changed.wait()
+        if self._appender.fault:
+            raise self._appender.fault
+
+    def _explained(self) -> AbstractContextManager[None]:
+        return explained(f"store the artifact {self.record.name!r}")
+
+    def _store(self, data: bytes) -> None:
+        with self._explained():
+            self._space.store.append(self.record.id, self.record.size, data)
+        self._hash.update(data)
+
+    def _on_stored(self, data: bytes) -> None:
+        if self.followed:
+            self._space.fresh.add(self, self.record.size, data)
+        self.record.size += len(data)
+        self.changed.notify()
+
+    def _on_lost(self) -> None:
+        self._space.used -= self.taken - self.record.size
+        self.taken = self.record.size
+        self.changed.notify()
+
     def _end(self, *, complete: bool) -> None:
         if self.record.digest is None:
             self.record.digest, self.record.complete = self.digest, complete
@@ -154,7 +185,7 @@ class GrowingArtifact:
     async def _sync(self) -> None:
         size = self.record.size
         try:
-            with explained(f"store the artifact {self.record.name!r}"):
+            with self._explained():
                 await self._space.store.sync(self.record.id)
         except ConsortiumError as error:
             # Final: after a failed sync the system may have dropped the data.

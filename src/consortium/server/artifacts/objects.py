@@ -33,7 +33,7 @@ class _Unsynced:
 
 
 class ObjectStore:
-    appends_outlast_process = False
+    appends_outlast_process = appends_from_threads = False
 
     def __init__(
         self, parts: Parts, scratch: Path, reserve: int, on_loaded: Callable[[], None]
@@ -65,10 +65,12 @@ class ObjectStore:
         kept = await self.parts.cut(artifact_id, size)
         return kept[-1].end if kept else 0
 
+    def claim(self, size: int) -> None:
+        self._disk.claim(size)
+
     def append(self, artifact_id: str, offset: int, data: bytes) -> None:
         if not data:
             return
-        self._disk.claim(len(data))
         unsynced = self._unsynced.get(artifact_id) or _Unsynced()
         slices = unsynced.slices
         if len(slices) > unsynced.sealed and (last := slices[-1]).size + len(data) <= PART_SIZE:

@@ -9,6 +9,8 @@ class ArtifactStore(Protocol):
 
     appends_outlast_process: bool
     """Whether what is not yet synced is still there after the server, but not its host, dies."""
+    appends_from_threads: bool
+    """Whether `append` may be called from a thread, one call at a time for each artifact."""
 
     async def load(self) -> None:
         """Before any other call. Raises if the store cannot be used."""
@@ -18,6 +20,9 @@ class ArtifactStore(Protocol):
 
     async def reopen(self, artifact_id: str, size: int | None) -> int:
         """Go on with it here. Drops all past `size`, and returns its size."""
+
+    def claim(self, size: int) -> None:
+        """Raises LimitError if there is no room to append that much."""
 
     def append(self, artifact_id: str, offset: int, data: bytes) -> None:
         """Write at `offset`, which is the artifact's end: all of `data`, or none."""

@@ -58,12 +58,12 @@ class Uploads:
             # Appends that were passed on a second time may have changed places.
             deadline = deadline_after(_GAP_SECONDS)
             with suppress(TimeoutError):
-                while artifact.open and artifact.record.size < offset:
+                while artifact.open and artifact.taken < offset:
                     await artifact.changed.wait(deadline)
-        repeated = artifact.record.size - offset
+        repeated = artifact.taken - offset
         if repeated < 0:
             raise ConflictError(
-                f"The upload has {artifact.record.size} bytes, so it cannot go on at {offset}."
+                f"The upload has {artifact.taken} bytes, so it cannot go on at {offset}."
             )
         await artifact.write(data[repeated:])
         if not self._artifacts.space.store.appends_outlast_process:

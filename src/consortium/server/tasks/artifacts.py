@@ -26,7 +26,7 @@ class TaskArtifactWriter:
 
     @property
     def size(self) -> int:
-        return self.growing.record.size
+        return self.growing.taken
 
     @property
     def digest(self) -> str:
