@@ -40,6 +40,11 @@ class WarmClient:
         reply = self._repeat(action, arguments, in_flight=1, seconds=0)
         return reply["latencies"][0], reply["result"]
 
+    def span(self, action):
+        """When one call began and ended, by `perf_counter`, which Linux's processes share."""
+        reply = self._repeat(action, {}, in_flight=1, seconds=0)
+        return reply["began"], reply["began"] + reply["latencies"][0]
+
     def milliseconds(self, action, **arguments):
         return median(self._repeat(action, arguments, 1, self.seconds)["latencies"]) * 1000
 

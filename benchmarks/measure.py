@@ -5,7 +5,7 @@ import sys
 from dataclasses import asdict
 
 from benchmarks.results import Result
-from benchmarks.rows import FAR_ROUNDS, LOAD_FIGURES, NEAR, OURS, LoadRow
+from benchmarks.rows import LOAD_FIGURES, OURS, LoadRow
 from benchmarks.sides.consortium import Consortium
 from benchmarks.sides.salt import Salt
 from benchmarks.sides.ssh import AsyncSsh, FreshSsh, Rsync, Scp, Ssh, Tar
@@ -63,5 +63,5 @@ def measure(row, sides, scale):
             yield Result(row.name, f"{title}: {label}", unit, {OURS: [figures[key]]}, {}, limit)
     else:
         samplers = {name: getattr(sides[name], row.method) for name in present}
-        samples = interleave(samplers, scale.rounds if row.route == NEAR else FAR_ROUNDS)
+        samples = interleave(samplers, row.rounds(scale))
         yield Result(row.name, title, row.unit, samples, row.peers, row.limit)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.rows import FAR_ROUNDS
+from benchmarks.rows import BULK_ROUNDS_FACTOR, FAR_ROUNDS
 from benchmarks.workspace import filesystem
 
 HEADINGS = ("Row", "Work", "Ours", "Peer", "Theirs", "Ratio", "Goal", "Met")
@@ -59,7 +59,10 @@ def as_text(report):
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, tuple("-" * width for width in widths))
     text = ["| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines]
-    rounds = f"{report['scale']['rounds']} rounds, or {FAR_ROUNDS} with delay"
+    usual = report["scale"]["rounds"]
+    rounds = (
+        f"{usual} rounds, {usual * BULK_ROUNDS_FACTOR} of a large copy, {FAR_ROUNDS} with delay"
+    )
     text += ["", f"Medians of {rounds}. Above 1x, ours is the better."]
     for section in ("machine", "versions"):
         facts = "; ".join(f"{name} {value}" for name, value in report[section].items())

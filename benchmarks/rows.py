@@ -7,14 +7,19 @@ NEAR, FAR_HOST, FAR_SERVER = "near", "far", "farther"
 ROUND_TRIP_MILLISECONDS = 50
 FAR_ROUNDS = 3
 """With delay a round is long, and differs little from the last."""
+BULK_ROUNDS_FACTOR = 3
+"""A large copy over loopback differs from the last by up to half, on each side."""
 RATE_UNITS = ("/s", "MiB/s")
 # The figures of a load row: title, unit and upper limit.
 LOAD_FIGURES = {
+    "speed": ("speed", "MiB/s", None),
     "agent": ("peak agent RSS", "MiB", 120),
     "server": ("peak server RSS", "MiB", 250),
     "median": ("ping, median", "ms", 20),
     "p99": ("ping, p99", "ms", 20),
     "max": ("ping, max", "ms", 20),
+    "standstill": ("longest standstill of the machine", "ms", None),
+    "own_max": ("ping, max less standstills", "ms", 20),
 }
 
 
@@ -34,6 +39,11 @@ class Row:
     @property
     def method(self):
         return self.name.removeprefix(f"{self.route}-").replace("-", "_")
+
+    def rounds(self, scale):
+        if self.route != NEAR:
+            return FAR_ROUNDS
+        return scale.rounds * (BULK_ROUNDS_FACTOR if self.unit == "MiB/s" else 1)
 
 
 @dataclass(frozen=True)

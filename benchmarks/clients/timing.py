@@ -15,11 +15,12 @@ def require(condition, evidence):
 
 
 async def repeat(action, arguments, in_flight, seconds):
-    latencies = []
+    latencies, began = [], None
 
     async def caller():
+        nonlocal began
         while True:
-            before = time.perf_counter()
+            began = before = time.perf_counter()
             result = await action(**arguments)
             after = time.perf_counter()
             latencies.append(after - before)
@@ -28,7 +29,8 @@ async def repeat(action, arguments, in_flight, seconds):
 
     started = time.perf_counter()
     results = await asyncio.gather(*(caller() for _ in range(in_flight)))
-    return {"seconds": time.perf_counter() - started, "latencies": latencies, "result": results[0]}
+    elapsed = time.perf_counter() - started
+    return {"seconds": elapsed, "latencies": latencies, "began": began, "result": results[0]}
 
 
 async def serve(*actions):

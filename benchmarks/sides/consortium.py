@@ -74,8 +74,9 @@ class Consortium:
             self.client.once("delete", artifact=json.loads(line)["id"])
 
     def _check_copy(self, source):
-        source.check_and_remove(self.copy)
+        # First, since the server frees their space a moment later, which must not slow a peer.
         self._delete_artifacts()
+        source.check_and_remove(self.copy)
 
     def agent_memory(self):
         return self.agent.mebibytes("rss")
@@ -153,10 +154,15 @@ class Consortium:
     def _under_load(self, arguments, slow, **options):
         self.agent.reset_peak()
         self.server.reset_peak()
-        reader = self.workspace.start(
-            "consortium-reader", CLI, *arguments, env=self.environment, **options
+        start_reader = functools.partial(
+            self.workspace.start,
+            "consortium-reader",
+            CLI,
+            *arguments,
+            env=self.environment,
+            **options,
         )
-        figures = load.ping_while_reading(self.client, reader, slow)
+        figures = load.ping_while_reading(self.workspace, self.client, start_reader, slow)
         figures["agent"] = self.agent.peak_mebibytes()
         figures["server"] = self.server.peak_mebibytes()
         self._check_copy(self.workspace.load)
