@@ -10,11 +10,11 @@ from time import monotonic
 from consortium.protocol.limits import KIB
 
 BULK = 64 * KIB
-CLAIM_SECONDS = 0.02
+CLAIM_SECONDS = 0.05
 """A task that takes longer is waiting for something other than the processor."""
 SHARE = 0.5
 """Transfers pause for this part of the time at most, so that no number of tasks can stop them."""
-SAVED_SECONDS = 0.06
+SAVED_SECONDS = 0.15
 """Of that share, how much can be saved up."""
 _REPLY_SECONDS = 0.001
 """The pause outlasts the task by this, so that its reply leaves first."""

@@ -153,5 +153,5 @@ class BaseAgentCapability:
         return self._task_runtime.checkpoint()
 
     def checkpoint_if_due(self) -> None:
-        """Checkpoint in the background if a window of data has passed. Call it for each chunk."""
+        """Checkpoint in the background if enough data has passed. Call it for each chunk."""
         self._task_runtime.checkpoint_if_due()
