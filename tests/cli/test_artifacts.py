@@ -1,7 +1,9 @@
 import json
 
+import pytest
 from blake3 import blake3
 
+from consortium.errors import InvalidRequestError
 from tests.trees import MIB, names, noise
 
 
@@ -37,3 +39,15 @@ def test_a_put_that_fails_stores_nothing(web, tmp_path):
         done = web.cli("artifacts", "put", path)
         assert done.returncode != 0 and done.stderr.startswith(b"Error: ")
     assert web.client().list_artifacts() == before
+
+
+def test_an_incomplete_artifact_is_never_fetched_as_whole(web, tmp_path):
+    client = web.client()
+    artifact = client.create_artifact("half")
+    with pytest.raises(InvalidRequestError, match="incomplete"):
+        client.write_artifact(artifact.id, [b"the start"], digest=lambda: "0" * 64)
+    shown = web.cli("artifacts", "get", artifact.id)
+    assert (shown.returncode, shown.stdout) == (1, b"the start")
+    assert b"incomplete" in shown.stderr
+    assert web.cli("artifacts", "get", artifact.id, "-o", tmp_path / "half").returncode == 1
+    assert names(tmp_path) == []

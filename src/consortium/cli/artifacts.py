@@ -133,5 +133,6 @@ async def _items(
         if meter:
             meter(artifact.id, done := done + len(chunk), artifact.size if artifact.complete else 0)
     # With none, the chunks are still written to stdout before `Verified` finds it missing.
-    if digest := (await client.get_artifact(artifact.id)).digest:
-        yield digest
+    ended = await client.get_artifact(artifact.id)
+    if ended.complete and ended.digest:
+        yield ended.digest
