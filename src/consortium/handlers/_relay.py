@@ -116,9 +116,9 @@ async def _drain(child: Child) -> Output:
     deadline = loop.time() + DRAIN_SECONDS
     rest: dict[str, bytearray] = {}
     while True:
+        left = deadline - loop.time()
         for stream, data in (output := child.read()):
             rest.setdefault(stream, bytearray()).extend(data)
-        left = deadline - loop.time()
         if child.output_ended or left <= 0 or sum(map(len, rest.values())) >= DRAIN_LIMIT:
             break
         await (asyncio.sleep(0) if output else child.wait_for_output(left))

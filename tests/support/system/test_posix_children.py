@@ -4,6 +4,7 @@ import pwd
 import signal
 import subprocess
 import sys
+from contextlib import closing
 
 import psutil
 import pytest
@@ -85,3 +86,17 @@ async def test_an_exit_is_seen_and_no_descriptor_is_left(monkeypatch, has_pidfd)
     with pytest.raises(ConsortiumError, match="no-such-program"):
         await start_command(["no-such-program"], **options)
     assert (child.exit_code, psutil.Process().num_fds()) == (3, before)
+
+
+async def test_one_read_after_the_exit_empties_the_pipe():
+    script = "head -c 30000 /dev/zero; read _; head -c 50000 /dev/zero"
+    child = await start_command(script, cwd=None, env={}, user=None, takes_input=True)
+    with closing(child):
+        size = 0
+        while size < 30_000:
+            await child.wait_for_output()
+            size += sum(len(data) for _, data in child.read())
+        await child.write(b"\n")
+        while child.exit_code is None:
+            await child.wait_for_exit(1)
+        assert child.read() == [("stdout", bytes(50_000))]

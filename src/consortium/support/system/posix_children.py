@@ -40,7 +40,7 @@ class _Session(Child):
         self._process = process
         self._outputs = outputs
         self._input = input_fd
-        self._read_size = _FIRST_READ
+        self._read_sizes = dict.fromkeys(outputs, _FIRST_READ)
         self._read_so_far = dict.fromkeys(outputs, 0)
         self._started = time.monotonic()
         self._exit_fd: int | None = None
@@ -126,9 +126,12 @@ class _Session(Child):
         return {self._process.pid}
 
     def _read(self, fd: int) -> bytes:
+        size = self._read_sizes[fd]
+        # Up to a round offset, so that the server can hand a watcher the very same chunk. But
+        # after the exit any read may be the last, and must empty the pipe.
+        short_by = self._read_so_far[fd] % size if self.exit_code is None else 0
         try:
-            # Up to a round offset, so that the server can hand a watcher the very same chunk.
-            data = os.read(fd, self._read_size - self._read_so_far[fd] % self._read_size)
+            data = os.read(fd, size - short_by)
         except BlockingIOError:
             return b""
         except OSError:  # How a terminal on Linux says that its other end is closed.
@@ -137,8 +140,8 @@ class _Session(Child):
         if not data:
             del self._outputs[fd]
             os.close(fd)
-        elif len(data) >= _FIRST_READ // 2 and self._read_size == _FIRST_READ:
-            self._read_size = _BULK_READ
+        elif len(data) >= _FIRST_READ // 2 and size == _FIRST_READ:
+            self._read_sizes[fd] = _BULK_READ
             _widen_pipe(fd)
         return data
 
