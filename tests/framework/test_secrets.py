@@ -11,7 +11,7 @@ from consortium.framework.options import SECRET_MASK, SingleValueOption
 from consortium.framework.signal_exceptions import AgentCapabilityLaunchError
 from consortium.testing import Harness
 from tests.processes import async_wait_until
-from tests.stage import ended, silent
+from tests.stage import ended, forever, silent
 
 SECRET = "correct-horse-7f3a9c"
 
@@ -67,6 +67,37 @@ async def test_a_secret_is_never_on_disk_in_the_clear_yet_survives_a_restart():
 @handler("careless")
 async def careless(task):
     raise OSError(f"refused {task.arguments['token']}")
+
+
+async def test_a_secret_is_masked_in_output_wherever_a_write_or_a_restart_splits_it():
+    saved, filler = asyncio.Event(), "." * 300_000
+
+    class Splitting(WithSecret):
+        name = "splitting"
+        resumable = True
+
+        async def on_execute(self):
+            if not saved.is_set():
+                await self.write_output(filler)
+                for cut in range(len(SECRET)):
+                    await self.write_output(f"{SECRET[:3]} {SECRET[:cut]}")
+                    await self.write_output(SECRET[cut:])
+                await self.write_output(SECRET[:9])
+                await self.checkpoint()
+                saved.set()
+                await asyncio.Event().wait()
+            await self.write_output(SECRET[9:] + SECRET[:4])
+            return Success()
+
+    async with Harness([Splitting], [handler("splitting")(forever)]) as harness:
+        task = await harness.submit("splitting", {"token": SECRET})
+        await saved.wait()
+        await harness.restart_server()
+        updates = [update async for update in harness.client.watch(task.id)]
+        ended(updates[-1].task)
+        output = b"".join(each.data for update in updates for each in update.output).decode()
+        assert output == filler + f"cor {SECRET_MASK}" * len(SECRET) + f"{SECRET_MASK}corr"
+        assert files_holding_it(harness) == []
 
 
 class Careless(WithSecret):

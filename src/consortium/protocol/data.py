@@ -106,6 +106,17 @@ def mask(value: Any, secrets: Sequence[str]) -> Any:
     return value
 
 
+def secret_start(data: bytes, secrets: Sequence[str]) -> int:
+    """Where the longest end of `data` that may be the start of a secret begins."""
+    found, view = len(data), memoryview(data)
+    for secret in map(str.encode, secrets):
+        start = max(len(data) - len(secret), -1)
+        while 0 <= (start := data.find(secret[:1], start + 1)) < found:
+            if secret.startswith(view[start:]):
+                found = start
+    return found
+
+
 def _check_size(size: int, what: str) -> None:
     if size > MAX_DATA:
         raise DataError(

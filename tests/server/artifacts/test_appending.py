@@ -10,10 +10,14 @@ from blake3 import blake3
 
 from consortium.errors import ConsortiumError, LimitError
 from consortium.protocol.limits import KIB
+from consortium.protocol.records import Output
 from consortium.server.artifacts.appending import Appender, WritePace
+from consortium.server.artifacts.files import FileStore
 from consortium.server.artifacts.service import derive_id
-from tests.processes import PATIENCE
+from consortium.server.tasks.run import TaskRun
+from tests.processes import PATIENCE, async_wait_until
 from tests.server.artifacts.conftest import content_of
+from tests.stage import Stage, ended, forever
 
 ID = derive_id("one")
 CHUNK = random.Random(1).randbytes(100 * KIB)
@@ -98,3 +102,58 @@ async def test_only_a_store_that_has_been_quick_is_written_from_the_loop(
     appender.add(chunk)
     await done.wait()
     assert (threads == [threading.get_ident()]) is on_the_loop
+
+
+async def test_a_task_keeps_the_output_from_before_a_write_that_failed(monkeypatch):
+    monkeypatch.setattr(WritePace, "slow", True)
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    async def execute(capability):
+        await capability.write_output(CHUNK * 3)
+        await capability.write_output(b"why", "stderr")
+        monkeypatch.setattr(FileStore, "append", full)
+        await capability.write_output(CHUNK)
+
+    async with Stage() as stage:
+        task = await stage.play(execute, ends="errored")
+        assert "No space left" in task.message
+        output = [each async for update in stage.client.watch(task.id) for each in update.output]
+        assert output == [Output("stdout", CHUNK * 3), Output("stderr", b"why")]
+
+
+async def test_a_cancelled_task_keeps_its_last_words_behind_a_slow_write(monkeypatch):
+    monkeypatch.setattr(WritePace, "slow", True)
+    looks, release, sent = [], threading.Event(), asyncio.Event()
+    append, halt = FileStore.append, TaskRun._halt
+
+    def held(*arguments):
+        assert release.wait(PATIENCE)
+        append(*arguments)
+
+    def look(run, taken):
+        halt(run, taken)
+        looks.append(taken)
+
+    async def host(task):
+        await task.send(payload=CHUNK * 2)
+        await task.send(payload=b"last words")
+        sent.set()
+        await forever(task)
+
+    async def execute(capability):
+        await capability.write_output(CHUNK)
+        while True:
+            await capability.write_output((await capability.recv_from_agent()).payload.data)
+
+    monkeypatch.setattr(FileStore, "append", held)
+    monkeypatch.setattr(TaskRun, "_halt", look)
+    async with Stage() as stage:
+        task = await stage.start(execute, host)
+        await sent.wait()
+        await stage.client.cancel(task.id)
+        await async_wait_until(lambda: looks)
+        release.set()
+        (artifact,) = ended(await stage.client.wait(task.id), "cancelled").artifacts
+        assert await stage.content(artifact) == CHUNK * 3 + b"last words"

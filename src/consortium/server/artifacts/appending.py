@@ -45,10 +45,13 @@ class Appender:
         self._store, self._on_stored, self._on_lost = store, on_stored, on_lost
         self._waiting: deque[bytes] = deque()
 
-    def add(self, data: bytes) -> None:
-        """If this raises, nothing was taken."""
+    def require_whole(self) -> None:
         if self.fault:
             raise self.fault
+
+    def add(self, data: bytes) -> None:
+        """If this raises, nothing was taken."""
+        self.require_whole()
         if self._waiting or (self._pace and self._pace.slow and len(data) >= _BULK):
             self._waiting.append(data)
             if len(self._waiting) == 1:

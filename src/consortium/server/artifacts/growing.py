@@ -107,6 +107,7 @@ class GrowingArtifact:
         """Append before any pause. Then wait for the store, and for a disk that is far behind."""
         self.append(data)
         await self._until_stored(self.taken)
+        self._appender.require_whole()
         if self.record.size - self._synced >= _SYNC_EVERY:
             self._start_sync()
             await self.sync(self.record.size - _MAX_UNSYNCED)
@@ -115,13 +116,14 @@ class GrowingArtifact:
         """Wait until the first `size` bytes are durable."""
         self.require_held()
         await self._until_stored(size)
-        while self._synced < size:
+        while self._synced < min(size, self.record.size):
             if self._fault:
                 raise self._fault
             # Neither is cancelled with the other.
             await asyncio.wait([syncing := self._start_sync()])
             self.require_held()
             syncing.result()
+        self._appender.require_whole()
 
     async def close(self, *, complete: bool) -> None:
         """Its row is written, and is on disk after the writer's next commit."""
@@ -149,8 +151,6 @@ class GrowingArtifact:
     async def _until_stored(self, size: int) -> None:
         while self.record.size < size and not self._appender.fault:
             await self.changed.wait()
-        if self._appender.fault:
-            raise self._appender.fault
 
     def _explained(self) -> AbstractContextManager[None]:
         return explained(f"store the artifact {self.record.name!r}")

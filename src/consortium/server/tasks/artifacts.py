@@ -53,6 +53,11 @@ class TaskArtifacts:
         self._heading = heading
         self._changed = changed
 
+    @property
+    def storing(self) -> bool:
+        """Whether the store has yet to take some of what was written."""
+        return any(each.size > each.growing.record.size for each in self.writers.values())
+
     def create(self, name: str) -> TaskArtifactWriter:
         return self.open(derive_id(self._heading.id, "named", name), name)
 

@@ -4,7 +4,6 @@ import time
 from typing import TYPE_CHECKING
 
 from consortium.errors import ConsortiumError
-from consortium.protocol.data import mask
 from consortium.protocol.states import TaskState
 from consortium.server.access import audit
 from consortium.server.store import statements
@@ -24,8 +23,6 @@ async def conclude(run: "TaskRun", outcome: Outcome) -> None:
     streams, progress = run.output.streams, run.timeline.progress
     if run.secrets:
         outcome = outcome.masked(run.secrets)
-        for stream in streams.values():
-            stream.text = mask(stream.text, run.secrets)
     if progress and outcome.state is TaskState.SUCCEEDED:
         progress.percent_complete = 100.0
     result = Result(outcome.message, outcome.data, outcome.traceback, progress, streams)

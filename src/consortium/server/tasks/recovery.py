@@ -94,6 +94,7 @@ async def _recover(dispatcher: Dispatcher, task: StoredTask, row: Row[Any], even
     try:
         await run.artifacts.reopen(task.artifacts, None if obstacle else checkpoint)
         run.output.restore(checkpoint.output)
+        run.output.withheld = {} if obstacle else checkpoint.withheld
     except ConsortiumError as error:
         obstacle = obstacle or str(error).rstrip(".")
 

@@ -107,7 +107,7 @@ class TaskRun:
         self.changed = Signal()
         self.timeline = Timeline(resources, heading.id, secrets, self.changed)
         self.artifacts = TaskArtifacts(resources, heading, self.changed)
-        self.output = TaskOutput(heading.id, self.artifacts, self.changed)
+        self.output = TaskOutput(heading.id, secrets, self.artifacts, self.changed)
         self._on_final = on_final
         self._ended = Signal()
 
@@ -285,7 +285,8 @@ class TaskRun:
     def _halt(self, taken_before: int) -> None:
         taken = self.line.taken if self.line else 0
         self._set_timer(_DRAIN_SECONDS, self._halt, taken)
-        if self._executing and self._coroutine and taken == taken_before:
+        stalled = taken == taken_before and not self.artifacts.storing
+        if self._executing and self._coroutine and stalled:
             self._cancels += 1
             self._coroutine.cancel()
             if self._cancels > _CANCELS_IGNORED:

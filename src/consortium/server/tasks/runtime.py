@@ -19,7 +19,7 @@ from consortium.framework.agents import (
 )
 from consortium.framework.agents.events import EventSink
 from consortium.framework.signal_exceptions import CapabilityAuthorError
-from consortium.protocol.data import clean_text, decode_data, encode_data, mask
+from consortium.protocol.data import clean_text, decode_data, encode_data
 from consortium.protocol.limits import MAX_LAUNCH_PAYLOAD, MIB
 from consortium.protocol.payload import Payload, PayloadSource, as_payload
 from consortium.server.tasks.checkpoints import Checkpointer
@@ -141,7 +141,7 @@ class TaskRuntime:
                     self.checkpoint_if_due()
 
     async def write_output(self, stream: str, data: bytes) -> None:
-        await self._run.output.write(stream, mask(bytes(data), self._run.secrets))
+        await self._run.output.write(stream, bytes(data))
 
     def checkpoint(self) -> Awaitable[None]:
         run, line = self._run, self._line()
@@ -158,6 +158,7 @@ class TaskRuntime:
             artifacts={key: writer.size for key, writer in writers.items()},
             closed_artifacts=[key for key, w in writers.items() if w.growing.record.complete],
             output={name: bytes(held) for name, held in run.output.inline.items()},
+            withheld=dict(run.output.withheld),
         )
         self._read_bytes, self._sent_bytes = line.bytes_read, line.bytes_sent
         if self.checkpointer is None:

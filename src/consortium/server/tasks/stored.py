@@ -64,6 +64,7 @@ class Checkpoint(Struct, omit_defaults=True):
     closed_artifacts: list[str] = []
     output: dict[str, bytes] = {}
     """The streams that are still small enough to have no artifact."""
+    withheld: dict[str, bytes] = {}
 
 
 class Consent(Struct):
