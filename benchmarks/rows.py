@@ -88,7 +88,7 @@ ROWS = (
     Row("download", "{file_mebibytes} MiB, host to server", "MiB/s", {"salt": 4}),
     Row("cp-up", "{file_mebibytes} MiB, operator to host", "MiB/s", {"scp": 0.5}),
     Row("cp-down", "{file_mebibytes} MiB, host to operator", "MiB/s", {"scp": 0.5}),
-    Row("output", "{file_mebibytes} MiB of output", "MiB/s", {"ssh": 0.5}),
+    Row("output", "{file_mebibytes} MiB of output", "MiB/s", {"ssh": 0.5, "fresh ssh": None}),
     Row("tree", "{tree_files} files of 4 KiB, up", "ms", {"scp": 5, "rsync": 1, "tar": None}),
     Row("playbook", "An Ansible playbook of 20 tasks", "ms", {"ssh": 1}),
     LoadRow("load-download", "{load_mebibytes} MiB download", "load_download", slow=False),

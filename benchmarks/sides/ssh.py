@@ -38,34 +38,32 @@ class FreshSsh:
     def __init__(self, workspace, server):
         self.workspace = workspace
         self.versions = {}
-        self.command = (*server.enter_client, "ssh", "-F", server.client_config, HOST, "echo hi")
-
-    def cli(self):
-        return process_milliseconds(self.workspace, *self.command)
-
-
-class Ssh:
-    """`ssh` through a control master, which the copying tools below share."""
-
-    def __init__(self, workspace, server, compress=False):
-        self.workspace = workspace
         self.route = server.route
-        self.versions = {"OpenSSH": run("sh", "-c", "ssh -V 2>&1")[1].split()[0].split("_")[-1]}
         self.copy = server.home / "copy"
-        control = workspace.memory / f"{self.route.name}-ssh-control{'-C' * compress}"
-        self.options = ("-F", str(server.client_config), "-o", f"ControlPath={control}")
-        master = (*server.enter_client, "ssh", *self.options, "-CMN" if compress else "-MN", HOST)
-        workspace.start("ssh-master", *master).wait_until(control.exists)
+        self.command = (*server.enter_client, "ssh", "-F", server.client_config, HOST)
 
     def cli(self):
-        return process_milliseconds(self.workspace, "ssh", *self.options, HOST, "echo hi")
+        return process_milliseconds(self.workspace, *self.command, "echo hi")
 
     def output(self):
         source = self.workspace.file_for(self.route)
         with self.copy.open("wb") as copy:
-            seconds, _ = run("ssh", *self.options, HOST, "cat", source.path, stdout=copy)
+            seconds, _ = run(*self.command, "cat", source.path, stdout=copy)
         source.check_and_remove(self.copy)
         return source.speed(seconds)
+
+
+class Ssh(FreshSsh):
+    """`ssh` through a control master, which the copying tools below share."""
+
+    def __init__(self, workspace, server, compress=False):
+        super().__init__(workspace, server)
+        self.versions = {"OpenSSH": run("sh", "-c", "ssh -V 2>&1")[1].split()[0].split("_")[-1]}
+        control = workspace.memory / f"{self.route.name}-ssh-control{'-C' * compress}"
+        self.options = ("-F", str(server.client_config), "-o", f"ControlPath={control}")
+        master = (*server.enter_client, "ssh", *self.options, "-CMN" if compress else "-MN", HOST)
+        workspace.start("ssh-master", *master).wait_until(control.exists)
+        self.command = ("ssh", *self.options, HOST)
 
     def playbook(self):
         # The master is open before the clock starts: ControlPersist at its best.
