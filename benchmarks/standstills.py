@@ -23,11 +23,13 @@ _LATE_SECONDS = 0.004
 @contextlib.contextmanager
 def watching_for_standstills(workspace):
     """Yields a list, which is filled on leaving with each start and end by `perf_counter`."""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     witnesses = [
         workspace.start("witness", sys.executable, "-m", __name__, core, cwd=CHECKOUT, **pipes)
         for core in os.sched_getaffinity(0)
     ]
+    for witness in witnesses:
+        witness.process.stdout.readline()  # Its start would slow what is measured.
     found = []
     yield found
     overslept = [json.loads(witness.process.communicate()[0]) for witness in witnesses]
@@ -54,4 +56,5 @@ def witness(core):
 
 
 if __name__ == "__main__":
+    print("ready", flush=True)
     print(json.dumps(list(witness(int(sys.argv[1])))))
