@@ -66,7 +66,8 @@ class ObjectStore:
         return kept[-1].end if kept else 0
 
     def claim(self, size: int) -> None:
-        self._disk.claim(size)
+        if size:
+            self._disk.claim(size)
 
     def append(self, artifact_id: str, offset: int, data: bytes) -> None:
         if not data:
