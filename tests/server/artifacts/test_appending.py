@@ -97,7 +97,7 @@ async def test_only_a_store_that_has_been_quick_is_written_from_the_loop(
     for each in seconds:
         pace.note(each)
     appender = Appender(
-        pace, lambda _: threads.append(threading.get_ident()), lambda _: done.set(), done.set
+        pace, lambda _: threads.append(threading.get_ident()), lambda _: done.set(), pytest.fail
     )
     appender.add(chunk)
     await done.wait()

@@ -36,7 +36,7 @@ class Appender:
         pace: WritePace | None,
         store: Callable[[bytes], None],
         on_stored: Callable[[bytes], None],
-        on_lost: Callable[[], None],
+        on_lost: Callable[[int], None],
     ) -> None:
         """With no `pace`, `store` is never called from a thread. The other two never are."""
         self.fault: BaseException | None = None
@@ -44,6 +44,10 @@ class Appender:
         self._pace = pace
         self._store, self._on_stored, self._on_lost = store, on_stored, on_lost
         self._waiting: deque[bytes] = deque()
+
+    @property
+    def unstored(self) -> int:
+        return sum(map(len, self._waiting))
 
     def require_whole(self) -> None:
         if self.fault:
@@ -74,8 +78,8 @@ class Appender:
     def _finish(self, storing: asyncio.Future[None]) -> None:
         self.fault = storing.exception()
         if self.fault:
+            self._on_lost(self.unstored)
             self._waiting.clear()
-            self._on_lost()
             return
         self._on_stored(self._waiting.popleft())
         if self._waiting:

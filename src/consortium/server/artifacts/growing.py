@@ -40,8 +40,6 @@ class ArtifactSpace:
 class GrowingArtifact:
     def __init__(self, space: ArtifactSpace, record: Artifact) -> None:
         self.record = record
-        self.taken = record.size
-        """All that was appended. The record's size, which readers go by, is what the store has."""
         self.changed = Signal()
         self.open = True
         self.followed = self.moved = False
@@ -53,6 +51,11 @@ class GrowingArtifact:
         self._saved_size = record.size
         self._syncing: asyncio.Task[None] | None = None
         self._fault: ConsortiumError | None = None
+
+    @property
+    def taken(self) -> int:
+        """All that was appended. The record's size, which readers go by, is what the store has."""
+        return self.record.size + self._appender.unstored
 
     @property
     def digest(self) -> str:
@@ -100,7 +103,6 @@ class GrowingArtifact:
         with self._explained():
             space.store.claim(len(data))
         self._appender.add(data)
-        self.taken += len(data)
         space.used += len(data)
 
     async def write(self, data: bytes) -> None:
@@ -166,9 +168,8 @@ class GrowingArtifact:
         self.record.size += len(data)
         self.changed.notify()
 
-    def _on_lost(self) -> None:
-        self._space.used -= self.taken - self.record.size
-        self.taken = self.record.size
+    def _on_lost(self, size: int) -> None:
+        self._space.used -= size
         self.changed.notify()
 
     def _end(self, *, complete: bool) -> None:

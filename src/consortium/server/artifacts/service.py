@@ -60,7 +60,7 @@ class Artifacts:
             record.digest, record.complete = None, False
             artifact = GrowingArtifact(self.space, record)
             if (readable := await artifact.rehash()) < record.size:
-                record.size = artifact.taken = await store.reopen(record.id, readable)
+                record.size = await store.reopen(record.id, readable)
         self.space.used += record.size - listed
         self.growing[record.id] = artifact
         artifact.save()
