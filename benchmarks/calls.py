@@ -43,7 +43,7 @@ class WarmClient:
     def span(self, action):
         """When one call began and ended, by `perf_counter`, which Linux's processes share."""
         reply = self._repeat(action, {}, in_flight=1, seconds=0)
-        return reply["began"], reply["began"] + reply["latencies"][0]
+        return reply["started"], reply["started"] + reply["latencies"][0]
 
     def milliseconds(self, action, **arguments):
         return median(self._repeat(action, arguments, 1, self.seconds)["latencies"]) * 1000

@@ -15,12 +15,11 @@ def require(condition, evidence):
 
 
 async def repeat(action, arguments, in_flight, seconds):
-    latencies, began = [], None
+    latencies = []
 
     async def caller():
-        nonlocal began
         while True:
-            began = before = time.perf_counter()
+            before = time.perf_counter()
             result = await action(**arguments)
             after = time.perf_counter()
             latencies.append(after - before)
@@ -30,7 +29,7 @@ async def repeat(action, arguments, in_flight, seconds):
     started = time.perf_counter()
     results = await asyncio.gather(*(caller() for _ in range(in_flight)))
     elapsed = time.perf_counter() - started
-    return {"seconds": elapsed, "latencies": latencies, "began": began, "result": results[0]}
+    return {"seconds": elapsed, "latencies": latencies, "started": started, "result": results[0]}
 
 
 async def serve(*actions):
